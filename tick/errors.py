@@ -1,0 +1,55 @@
+"""The exceptions that tick raises, and the two that a task may raise to steer its own run."""
+
+from datetime import timedelta
+
+
+class TickError(Exception):
+    """A failure whose message names the value, the cause and the way out."""
+
+
+class Invalid(TickError, ValueError):
+    """A value cannot be used. `field` names the option at fault, where there is one."""
+
+    def __init__(self, message: str, field: str | None = None) -> None:
+        super().__init__(message)
+        self.field = field
+
+
+class BadSettings(TickError):
+    """The settings are wrong or missing, or the app that they name cannot be loaded."""
+
+
+class NotFound(TickError, LookupError):
+    """There is no such task or run."""
+
+
+class Conflict(TickError):
+    """The task's present state does not allow this: its name is taken, or it is running."""
+
+
+class Forbidden(TickError):
+    """A setting must be switched on first."""
+
+
+class Unavailable(TickError):
+    """The database cannot be used."""
+
+
+class Busy(Unavailable):
+    """The database answers, but someone else holds a lock that is in the way."""
+
+
+class RunFailed(TickError):
+    """Fails a run with this message and no traceback."""
+
+
+class Skip(Exception):
+    """Raised by a task: record this run as skipped, with the reason given."""
+
+
+class Later(Exception):
+    """Raised by a task: run this slot again after `delay`, without using up a retry."""
+
+    def __init__(self, delay: str | float | timedelta, reason: str = "") -> None:
+        super().__init__(reason)
+        self.delay = delay
