@@ -181,7 +181,7 @@ def _alerts(value: object) -> tuple[str, ...]:
     if not all(isinstance(entry, str) for entry in entries):
         raise BadSettings("must be a URL or a list of URLs, in quotes")
     one = _matching(r"\w+://.*", "Apprise URLs such as mailto://..., with %20 for any space inside one")
-    return tuple(one(url) for entry in entries for url in entry.split())
+    return tuple(one(url) for entry in entries for url in str(entry).split())
 
 
 def _setting(parse: Callable[..., object], *, secret: bool = False, relative: bool = False, **default: Any) -> Any:

@@ -322,27 +322,29 @@ def _cached_span(expression: str, zone_name: str, start: int, end: int) -> tuple
 @lru_cache(maxsize=4096)
 def _describe(expression: str) -> str:
     """cron-descriptor words each field from its values; how the two day fields combine is said here."""
-    from cron_descriptor import DescriptionTypeEnum as Part
-    from cron_descriptor import ExpressionDescriptor
+    from cron_descriptor import DescriptionTypeEnum, ExpressionDescriptor  # type: ignore[import-untyped]
 
-    def words(part: Part, pattern: str) -> str:
+    def words(part: str, pattern: str) -> str:
         descriptor = ExpressionDescriptor(pattern, use_24hour_time_format=True, locale_code="en_US")
-        return descriptor.get_description(part).strip(", ")
+        return str(descriptor.get_description(DescriptionTypeEnum[part])).strip(", ")
 
     rule = _parse(expression)
     minute, hour, day, month, weekday = map(_shortened, _FIELDS, rule.fields)
     if rule.either_day and "*" in (day, weekday):
         day = weekday = "*"
-    parts = [words(Part.FULL, f"{minute} {hour} * * *")]
+    whole_times = len(rule.fields[0].numbers) == 1 and re.fullmatch(r"[0-9,]+", hour)
+    if hour[0] != "*" and not whole_times:  # as ranges, or "*/30 9,17" would read "at 09:00 and 17:00"
+        hour = ",".join(item if "-" in item else f"{item}-{item}" for item in hour.split(","))
+    parts = [words("FULL", f"{minute} {hour} * * *")]
     if day != "*":
-        parts.append(words(Part.DAYOFMONTH, f"* * {day} * *"))
+        parts.append(words("DAYOFMONTH", f"* * {day} * *"))
     if weekday != "*":
-        named = words(Part.DAYOFWEEK, f"* * * * {weekday}").removeprefix("only ").removeprefix("on ")
+        named = words("DAYOFWEEK", f"* * * * {weekday}").removeprefix("only ").removeprefix("on ")
         lead = "" if day == "*" else "and also " if rule.either_day else "but only "
         parts.append(f"{lead}on {named}")
     if month != "*":
-        parts.append(words(Part.MONTH, f"* * * {month} *"))
-    if len(parts) == 1 and len(rule.fields[0].numbers) == 1 and re.fullmatch(r"[0-9,]+", hour):
+        parts.append("only in " + words("MONTH", f"* * * {month} *").removeprefix("only in "))
+    if len(parts) == 1 and whole_times:
         parts.append("every day")
     return ", ".join(parts)
 
