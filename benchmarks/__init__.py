@@ -1,0 +1,1 @@
+"""Times tick against its peers. Run `python -m benchmarks --help` from the top of the repository."""

@@ -1,0 +1,72 @@
+"""Time tick and its peers on the same work, and print a Markdown table.
+
+Exits 1 if any work was not really done; a missed target is only reported.
+"""
+
+import argparse
+import os
+import platform
+import sys
+
+from benchmarks import idle, memory, throughput, wide, workers
+from benchmarks.harness import KINDS, WORK, Bench, NotDone, compile_sources, install_peers
+from benchmarks.report import HEADER
+from tests.servers import Missing, Servers
+
+THREE = ("postgresql", "sqlite", "mariadb")
+# Each scenario, and the databases that it runs on unless --db names others.
+SCENARIOS = {
+    "one-offs": (throughput.one_offs, ("postgresql", "sqlite")),
+    "cron": (throughput.cron, THREE),
+    "idle": (idle.idle, THREE),
+    "idle-large": (idle.idle_large, THREE),
+    "commands": (workers.commands, ("postgresql", "sqlite")),
+    "waiting": (workers.waiting, ("postgresql",)),
+    "memory": (memory.memory, ("postgresql",)),
+    "wide": (wide.wide, THREE),
+}
+WITH_PEERS = {"one-offs", "cron", "idle"}
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"{', '.join(SCENARIOS)} (default: all but wide)")
+    parser.add_argument("--repeat", type=int, default=3, metavar="N", help="take the median of N turns (default: 3)")
+    parser.add_argument("--scale", type=float, default=1, metavar="F", help="multiply every size; targets assume 1")
+    parser.add_argument("--db", default="", metavar="KIND,...", help=", ".join(KINDS))
+    parser.add_argument("--only-tick", action="store_true", help="neither install nor run the peers")
+    options = parser.parse_args()
+    options.names = options.names or [name for name in SCENARIOS if name != "wide"]
+    options.db = options.db.lower().replace(",", " ").split()
+    for given, known in [(options.names, SCENARIOS), (options.db, KINDS)]:
+        if unknown := [name for name in given if name not in known]:
+            parser.error(f"{unknown[0]} is not one of {', '.join(known)}")
+    if options.repeat < 1 or not 0 < options.scale < float("inf"):
+        parser.error("--repeat and --scale must be above 0")
+    return options
+
+
+def main():
+    options = parse_arguments()
+    WORK.mkdir(exist_ok=True)
+    if not options.only_tick and WITH_PEERS.intersection(options.names):
+        install_peers()
+    compile_sources()
+    machine = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}"
+    print(f"{machine}; medians of {options.repeat}, scale {options.scale:g}\n\n{HEADER}", flush=True)
+    failures = []
+    with Servers(durable=True) as servers:
+        bench = Bench(servers, options.repeat, options.scale, options.only_tick)
+        for name in options.names:
+            scenario, kinds = SCENARIOS[name]
+            for kind in options.db or kinds:
+                try:
+                    for row in scenario(bench, kind):
+                        print(row, flush=True)
+                except (NotDone, Missing) as error:
+                    print(f"| {name} | {kind} | **failed** | | | | |", flush=True)
+                    failures.append(f"\n{name} on {kind}: {error}")
+    sys.exit("\n".join(failures) or 0)
+
+
+main()
