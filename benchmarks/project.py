@@ -97,33 +97,27 @@ class Project:
                 "next_run_at": when,
             }
 
-        self._bulk_insert(TASKS, count, values)
+        self._bulk_insert("tick_task", count, values)
 
     def add_history(self, count, age=timedelta()):
-        """`count` runs, over the week that ended `age` ago: copies of a real one, so that they are like real ones."""
-        self.tick("add", "model", "--cron", distant_cron(0), "--action", "noop")
-        self.tick("trigger", "model")
-        runs = sa.Table("tick_run", sa.MetaData(), autoload_with=self.place.engine)
-        with self.place.engine.begin() as connection:
-            model = connection.execute(runs.select().where(runs.c.task == "model")).one()._mapping
-            connection.execute(runs.delete().where(runs.c.task == "model"))
+        """`count` runs of a thousand tasks, over the week that ended `age` ago."""
         end = datetime.now(UTC) - age
+        same = {"action": "noop", "params": "{}", "status": "ok", "started_by": "cron", "host": "bench"}
+        same |= {"attempt": 1, "duration": 0.01, "output": "done"}
 
         def values(number, start):
-            when = end - timedelta(days=7) * (1 - start / count)
-            copied = {name: value for name, value in model.items() if name != "id" and value is not None}
-            copied |= {name: when for name, value in copied.items() if isinstance(value, datetime)}
-            literals = {name: sa.literal(value, runs.c[name].type) for name, value in copied.items()}
-            return literals | {"task": _named(number % CHUNK)}
+            when = sa.literal(end - timedelta(days=7) * (1 - start / count), TIME)
+            varied = {"task": _named(number % CHUNK), "scheduled_for": when, "started_at": when}
+            return varied | {name: sa.literal(value) for name, value in same.items()}
 
-        self._bulk_insert(runs, count, values)
+        self._bulk_insert("tick_run", count, values)
 
     def expect_drained(self, count):
         expect("runs that were ok", self.place.count("tick_run WHERE status = 'ok'"), count)
         expect("runs", self.place.count("tick_run"), count)
         expect("tasks left", self.place.count("tick_task"), 0)
 
-    def _bulk_insert(self, table, count, values):
+    def _bulk_insert(self, name, count, values):
         """Let the server make the rows: sending it a million would take longer than the benchmark."""
         numbers = sa.Table("numbers", sa.MetaData(), sa.Column("n", sa.Integer), prefixes=["TEMPORARY"])
         with self.place.engine.begin() as connection:
@@ -132,6 +126,7 @@ class Project:
             for start in range(0, count, CHUNK):
                 columns = values(numbers.c.n + start, start)
                 rows = sa.select(*columns.values()).where(numbers.c.n < count - start)
+                table = sa.table(name, *map(sa.column, columns))
                 connection.execute(table.insert().from_select(list(columns), rows))
 
 
