@@ -195,7 +195,7 @@ class Settings:
 
     database_url: str = _setting(normalise_url, default="", secret=True, relative=True)
     app: str | None = _setting(_matching(r"[\w.-]+(:[\w.]+)?", "module:attribute, such as jobs:app"), default=None)
-    env_file: Path | None = _setting(_path, default=None, relative=True)  # noqa: RUF009
+    env_file: Path | None = _setting(_path, default=None, relative=True)
     host: str = _setting(_host, default_factory=lambda: re.sub(r"[\s,]", "-", os.uname().nodename.lower())[:100])
     workers: int = _setting(_whole(1, 256), default=8)
     budget: float = _setting(_duration(), default=55.0)

@@ -1,0 +1,1 @@
+"""When things run. Everything here is pure: the time is always an argument."""
