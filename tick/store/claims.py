@@ -1,0 +1,199 @@
+"""Winning, finishing and recovering claims. This is the whole concurrency argument.
+
+A tick first writes a *lease*: a row with a random token and an expiry, which it keeps renewing. A task is
+claimed while its row carries a token, and a lock is held while its row does.
+
+1. One owner. A token is stamped only on a row that was just read as due and unclaimed, only if the row's version
+   is still the one read, and only while the lease stands. Every write to a task raises its version. Row locks or
+   lock rows (`_win`) keep ticks from racing for the same rows in the first place.
+2. One outcome. Finishing starts from the rows that still carry the token. It records the runs, then changes the
+   tasks by version, then drops their locks. Cut off anywhere on MyISAM, that leaves a claimed task whose outcome
+   is either recorded, and will be applied by recovery, or not, and will be recorded as lost. A unique key on the
+   claim's number decides between a late owner and its recoverer.
+3. No overlap. Only a dead lease loses its tasks, and a lease dies only after its owner's runs have been stopped
+   (`leases.grace`, `duties/keeper.py`). The recoverer moves them under its own token and finishes them as any
+   other claim, so a recoverer that dies is recovered in turn.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from tick.model import Claim, Outcome, Run, Status, Task
+from tick.schedule.settle import settle
+from tick.store import bulk, leases, meta, runs
+from tick.store.database import Tx, reading, writing
+from tick.store.tables import lock, run, task
+from tick.store.tasks import TASK_COLUMNS
+
+
+class Owner(NamedTuple):
+    token: str
+    host: str
+    trigger: str
+
+
+class Ending(NamedTuple):
+    claim: Claim
+    outcome: Outcome | None  # None hands the claim back
+
+
+class Finished(NamedTuple):
+    runs: list[Run]
+    blocked: list[Ending]  # still claimed, because someone else is writing to the row; to be tried again
+
+
+def _lock_name(task_id: int) -> str:
+    return f"task:{task_id}"
+
+
+def _carries(token: str) -> sa.ColumnElement[bool]:
+    return task.c.token == token
+
+
+def _claimable(now: datetime, by_hand: bool) -> sa.ColumnElement[bool]:
+    due = task.c.mode != "disabled" if by_hand else (task.c.mode == "auto") & task.c.hold.is_(None)
+    return task.c.token.is_(None) & ~meta.PAUSED & (due if by_hand else due & (task.c.next_run_at <= now))
+
+
+def _select(tx: Tx, ids: Collection[int], *columns: sa.ColumnElement[object]) -> sa.Select[tuple[object, ...]]:
+    query = sa.select(*(columns or TASK_COLUMNS)).where(tx.among(task.c.id, ids))
+    return query.with_hint(task, "FORCE INDEX (PRIMARY)", "mysql")
+
+
+def _read(tx: Tx, query: sa.Executable) -> list[Task]:
+    return list(map(Task._make, tx.rows(query)))
+
+
+def _win(tx: Tx, token: str, ids: Sequence[int], claimable: sa.ColumnElement[bool]) -> list[Task]:
+    """The two strategies. They differ in nothing else."""
+    if tx.db.can.row_locks:
+        return _read(tx, _select(tx, ids).where(claimable).with_for_update(skip_locked=True))
+    locked = leases.acquire(tx, token, [_lock_name(id) for id in ids])
+    return _read(tx, _select(tx, [id for id in ids if _lock_name(id) in locked]).where(claimable))
+
+
+@writing
+def claim(tx: Tx, token: str, number: int, ids: Sequence[int], now: datetime, by_hand: str | None = None) -> list[Task]:
+    """Claims those of the tasks that are still free and due. After an error, `claimed` tells what came of it."""
+    won = _win(tx, token, ids, _claimable(now, bool(by_hand)))
+    stamp = task.update().values(token=token, claim=number, claimed_at=now, by_hand=by_hand, version=task.c.version + 1)
+    stamped = sum(tx.count(stamp.where(same, leases.alive(tx, token))) for same in bulk.by_version(tx, won))
+    if stamped != len(ids) or not tx.db.can.transactions:
+        return claimed(tx, token, number, ids)
+    at = Task._fields.index("version")
+    return [Task._make((*t[:at], t.version + 1, token, number, now, by_hand, *t[at + 5 :])) for t in won]
+
+
+@writing
+def claimed(tx: Tx, token: str, number: int, ids: Sequence[int]) -> list[Task]:
+    """Reads back which of the tasks a claim won, and drops its locks on the others."""
+    mine = _read(tx, _select(tx, ids).where(_carries(token), task.c.claim == number))
+    _unlock(tx, token, set(ids) - {t.id for t in mine})
+    return mine
+
+
+def _unlock(tx: Tx, token: str, ids: Collection[int]) -> None:
+    if not tx.db.can.row_locks:
+        leases.release(tx, token, [_lock_name(id) for id in ids])
+
+
+def _owned(tx: Tx, token: str, ids: Collection[int]) -> dict[int, int]:
+    """The versions of the tasks that still carry the token, locked until the transaction ends."""
+    query = _select(tx, ids, task.c.id, task.c.version).where(_carries(token))
+    if tx.db.can.transactions:
+        query = query.with_for_update(skip_locked=tx.db.can.row_locks)
+    return dict(tx.rows(query))
+
+
+@writing
+def announce(tx: Tx, owner: Owner, started: Sequence[tuple[Claim, Outcome]]) -> dict[int, int]:
+    """Shows runs in history while they go on, with their output so far. Returns their ids, by task id."""
+    owned = _owned(tx, owner.token, [claim.task.id for claim, _ in started])
+    return runs.show_running(tx, [runs.of(owner, claim, live) for claim, live in started if claim.task.id in owned])
+
+
+@writing
+def finish(
+    tx: Tx, owner: Owner, endings: Sequence[Ending], reread: Callable[[Claim, Task], Claim], *, recorded: bool = False
+) -> Finished:
+    """Records outcomes and releases claims. `reread` brings a claim up to date with a row that changed during it."""
+    versions = _owned(tx, owner.token, [claim.task.id for claim, _ in endings])
+    changed = [t.id for (t, _, _), _ in endings if versions.get(t.id) != t.version]
+    current = {t.id: t for t in _read(tx, _select(tx, changed))} if changed else {}
+    history, updates, deletes, settled, blocked, removed = [], [], [], [], [], []
+    for ending in endings:
+        claim, outcome = ending
+        id = claim.task.id
+        if id not in versions:
+            if id not in current and outcome:
+                removed.append(runs.of(owner, claim, outcome))
+            elif id in current and current[id].token == owner.token:
+                blocked.append(ending)
+            continue
+        now_claim = claim
+        if id in current:
+            if current[id].claim != claim.task.claim:
+                continue
+            now_claim = reread(claim, current[id])
+        if outcome is None and now_claim.task.cancelled:
+            outcome = Outcome(Status.CANCELLED, claim.task.claimed_at or tx.now(), error="cancelled before it started")
+        changes, passed, retry_at = settle(now_claim, outcome)
+        if outcome:
+            history.append(runs.of(owner, claim, outcome, passed, retry_at))
+        if changes is None:
+            deletes.append(now_claim.task)
+        else:
+            updates.append((now_claim.task, changes))
+        settled.append(ending)
+
+    # A task that was removed during its run still gets its history, unless a recoverer has taken that over.
+    if removed and tx.scalar(sa.select(leases.alive(tx, owner.token))):
+        history += runs.unrecorded(tx, removed)
+    if not recorded:
+        runs.record(tx, history)
+    if not bulk.update_tasks(tx, updates) & bulk.delete_tasks(tx, deletes):
+        kept = _owned(tx, owner.token, [claim.task.id for claim, _ in settled])
+        blocked += [ending for ending in settled if ending.claim.task.id in kept]
+        history = [row for row in history if row.task_id not in kept]
+    _unlock(tx, owner.token, {c.task.id for c, _ in endings} - {c.task.id for c, _ in blocked})
+    return Finished(history, blocked)
+
+
+@reading
+def cancelled(tx: Tx, ids: Collection[int]) -> list[int]:
+    return tx.column(_select(tx, ids, task.c.id).where(task.c.cancelled == 1))
+
+
+@reading
+def held_by(tx: Tx, token: str) -> list[int]:
+    """A scan of the table, which is the price of cheap claims. Only recovery pays it."""
+    return tx.column(sa.select(task.c.id).where(_carries(token)))
+
+
+@writing
+def adopt(tx: Tx, dead: str, token: str, ids: Sequence[int]) -> list[Task]:
+    """Moves a dead lease's tasks under a living one."""
+    free = _owned(tx, dead, ids)
+    move = task.update().where(tx.among(task.c.id, free), _carries(dead), leases.alive(tx, token))
+    tx.execute(move.values(token=token, version=task.c.version + 1))
+    return _read(tx, _select(tx, ids).where(_carries(token)))
+
+
+@writing
+def record_lost(tx: Tx, owner: Owner, lost: Sequence[tuple[Claim, Outcome]]) -> dict[int | None, Run]:
+    """Records runs as lost unless they have an outcome, and returns the outcomes that stand, by task id."""
+    owned = _owned(tx, owner.token, [claim.task.id for claim, _ in lost])
+    rows = [runs.of(owner, *ending, 0, settle(*ending).retry_at) for ending in lost if ending[0].task.id in owned]
+    runs.record(tx, runs.unrecorded(tx, rows), keep_progress=True)
+    return {row.task_id: row for row in runs.outcomes(tx, rows)}
+
+
+@reading
+def strays(tx: Tx) -> tuple[list[str], list[int]]:
+    """Tokens of locks, and ids of running runs, that outlived both their lease and their task's claim."""
+    still_claimed = sa.select(task.c.id).where(task.c.id == run.c.task_id, task.c.claim == run.c.claim).exists()
+    running = sa.select(run.c.id).where(run.c.status == Status.RUNNING.value, leases.gone(run.c.token), ~still_claimed)
+    return tx.column(sa.select(lock.c.token).where(leases.gone(lock.c.token)).distinct()), tx.column(running)

@@ -1,0 +1,132 @@
+"""Leases, and the locks that are held under them. `claims.py` explains how they fit together."""
+
+import os
+from collections.abc import Collection, Sequence
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from tick.store import bulk
+from tick.store.database import Tx, reading, writing
+from tick.store.tables import lease, lock
+
+
+class Lease(NamedTuple):
+    token: str
+    host: str
+    trigger: str
+    seconds: float
+    expires_at: datetime
+    mark: int | None
+    take_at: datetime | None
+    dead: int
+
+
+def grace(seconds: float) -> float:
+    """How long an expired lease stays marked before it may be taken."""
+    return min(max(seconds / 2, 4.0), 45.0)
+
+
+def random_number() -> int:
+    return int.from_bytes(os.urandom(8)) >> 1
+
+
+def alive(tx: Tx, token: str) -> sa.ColumnElement[bool]:
+    """True while the lease stands. The row lock keeps it standing until the transaction ends."""
+    query = sa.select(lease.c.token).where(lease.c.token == token, lease.c.dead == 0)
+    return (query.with_for_update() if tx.db.can.transactions else query).exists()
+
+
+@writing
+def begin(tx: Tx, token: str, host: str, trigger: str, seconds: float) -> None:
+    row = Lease(token, host, trigger, seconds, tx.now() + timedelta(seconds=seconds), None, None, 0)
+    bulk.insert(tx, lease, Lease._fields, [row], ignore=True)
+
+
+@writing
+def renew(tx: Tx, token: str, seconds: float) -> bool:
+    values = {"expires_at": tx.now() + timedelta(seconds=seconds), "mark": None, "take_at": None}
+    return bool(tx.count(lease.update().where(lease.c.token == token, lease.c.dead == 0).values(values)))
+
+
+@reading
+def unmarked(tx: Tx, token: str) -> bool:
+    # On MyISAM a plain read would queue behind the writers that a backup is holding up.
+    query = sa.select(lease.c.token).prefix_with("HIGH_PRIORITY", dialect="mysql")
+    return bool(tx.rows(query.where(lease.c.token == token, lease.c.dead == 0, lease.c.mark.is_(None))))
+
+
+@writing
+def end(tx: Tx, token: str) -> None:
+    """Ends a lease that no task carries any more."""
+    if tx.scalar(sa.select(lock.c.name).where(lock.c.token == token).limit(1)):
+        tx.execute(lock.delete().where(lock.c.token == token))
+    tx.execute(lease.delete().where(lease.c.token == token))
+
+
+@writing
+def abandon(tx: Tx, token: str) -> None:
+    """Leaves a lease to recovery, because tasks may still carry it. Nothing runs under it any more."""
+    tx.execute(lease.update().where(lease.c.token == token).values(dead=1))
+
+
+@reading
+def expired(tx: Tx) -> list[Lease]:
+    return list(
+        map(Lease._make, tx.rows(sa.select(lease).where((lease.c.dead == 1) | (lease.c.expires_at <= tx.clock))))
+    )
+
+
+@reading
+def standing(tx: Tx) -> list[Lease]:
+    return list(map(Lease._make, tx.rows(sa.select(lease).where(lease.c.dead == 0, lease.c.expires_at > tx.clock))))
+
+
+@writing
+def mark(tx: Tx, token: str) -> int | None:
+    number = random_number()
+    expired = (lease.c.token == token, lease.c.mark.is_(None), lease.c.expires_at <= tx.now())
+    return number if tx.count(lease.update().where(*expired).values(mark=number)) else None
+
+
+@writing
+def start_grace(tx: Tx, token: str, number: int, seconds: float) -> datetime | None:
+    """A step of its own, so that the grace counts from a time at which the owner could already see the mark."""
+    take_at = tx.now() + timedelta(seconds=grace(seconds))
+    marked = (lease.c.token == token, lease.c.mark == number, lease.c.take_at.is_(None))
+    return take_at if tx.count(lease.update().where(*marked).values(take_at=take_at)) else None
+
+
+@writing
+def kill(tx: Tx, token: str, *, graced: bool) -> bool:
+    """Declares a lease dead, for good, if its grace (or, without `graced`, the lease itself) has run out."""
+    over = (lease.c.take_at if graced else lease.c.expires_at) <= tx.now()
+    return bool(tx.count(lease.update().where(lease.c.token == token, over).values(dead=1)))
+
+
+@writing
+def acquire(tx: Tx, token: str, names: Sequence[str]) -> set[str]:
+    """Inserts locks, and returns those of them that this token now holds."""
+    bulk.insert(tx, lock, ("name", "token"), [(name, token) for name in sorted(names)], ignore=True)
+    return set(tx.column(sa.select(lock.c.name).where(tx.among(lock.c.name, names), lock.c.token == token)))
+
+
+@writing
+def acquire_one_of(tx: Tx, token: str, names: Sequence[str], in_use: Collection[str]) -> str | None:
+    """Takes one of a limit's N locks. One that this token holds and does not have `in_use` counts as free."""
+    holders = dict(tx.rows(sa.select(lock).where(tx.among(lock.c.name, names))))
+    for name in names:
+        if name not in in_use and holders.get(name, token) == token and acquire(tx, token, [name]):
+            return name
+    return None
+
+
+@writing
+def release(tx: Tx, token: str, names: Collection[str]) -> None:
+    if names:
+        tx.execute(lock.delete().where(tx.among(lock.c.name, names), lock.c.token == token))
+
+
+def gone(token: sa.ColumnElement[str]) -> sa.ColumnElement[bool]:
+    return ~sa.select(lease.c.token).where(lease.c.token == token).exists()

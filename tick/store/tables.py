@@ -1,0 +1,266 @@
+"""The tables. `schema.sql` is generated from them."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+from enum import IntEnum
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.ext.compiler import compiles
+
+from tick.model import NAME_LIMIT, Hold
+
+EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+class Lane(IntEnum):
+    """Where a task stands in the one index that ticks search. Lower lanes of runnable tasks go first."""
+
+    UNPLANNED = 1
+    INVALID = 2
+    WAITING = 3
+    TEMPLATE = 4
+    RETIRED = 5
+    RESTING = 6
+    SUSPECT = 7  # lost with a tick, and claimed alone until it completes a run
+    RECURRING = 100_000  # less the priority
+    ONE_OFF = 200_000
+
+
+ORDINARY_LANES = range(Lane.RECURRING - 50_000, Lane.ONE_OFF + 50_000)
+LAST_RECURRING_LANE = Lane.RECURRING + 50_000
+
+
+def to_text(time: datetime | None) -> str | None:
+    return time and time.astimezone(UTC).isoformat(" ", "microseconds")[:26]  # type: ignore[return-value]
+
+
+def _from_text(text: str | None) -> datetime | None:
+    return None if text is None else datetime.fromisoformat(text[:26] + "+00:00")
+
+
+def _from_naive(time: datetime | str | None) -> datetime | None:
+    # MySQL's zero date arrives as text.
+    return None if time is None else EPOCH if isinstance(time, str) else time.replace(tzinfo=UTC)
+
+
+def _from_aware(time: datetime | None) -> datetime | None:
+    return None if time is None else time.astimezone(UTC)
+
+
+class Time(sa.types.UserDefinedType[datetime]):
+    """An instant: aware and in UTC in Python, whatever the database and its session's zone."""
+
+    cache_ok = True
+
+    def bind_processor(self, dialect: sa.Dialect) -> Callable[[Any], Any] | None:
+        return None if dialect.name == "postgresql" else to_text
+
+    def result_processor(self, dialect: sa.Dialect, coltype: object) -> Callable[[Any], Any]:
+        readers: dict[str, Callable[[Any], Any]] = {"postgresql": _from_aware, "sqlite": _from_text}
+        return readers.get(dialect.name, _from_naive)
+
+
+class LongText(sa.types.UserDefinedType[str]):
+    """Text that may pass the 65,535 bytes of MySQL's TEXT."""
+
+    cache_ok = True
+
+
+class Name(sa.types.UserDefinedType[str]):
+    """Short text that is compared byte by byte, which is also the quickest way to index it."""
+
+    cache_ok = True
+
+
+def _declare_type(kind: type, **ddl: str) -> None:
+    compiles(kind)(lambda _, compiler, **options: ddl[compiler.dialect.name])
+
+
+_declare_type(Time, postgresql="TIMESTAMP WITH TIME ZONE", mysql="DATETIME(6)", sqlite="TEXT")
+_declare_type(LongText, postgresql="TEXT", mysql="MEDIUMTEXT", sqlite="TEXT")
+_declare_type(Name, postgresql=f'VARCHAR({NAME_LIMIT}) COLLATE "C"', mysql=f"VARCHAR({NAME_LIMIT})", sqlite="TEXT")
+
+metadata = sa.MetaData()
+
+
+def _id() -> sa.Column[int]:
+    return sa.Column("id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True)
+
+
+def _number(name: str, kind: Any = sa.Integer) -> sa.Column[int]:
+    return sa.Column(name, kind, nullable=False, server_default=sa.text("0"))
+
+
+_LANE = f"""CASE
+        WHEN hold = '{Hold.RETIRED}' THEN {Lane.RETIRED}
+        WHEN hold = '{Hold.TEMPLATE}' THEN {Lane.TEMPLATE}
+        WHEN hold = '{Hold.INVALID}' THEN {Lane.INVALID}
+        WHEN mode <> 'auto' THEN {Lane.RESTING}
+        WHEN hold = '{Hold.WAITING}' THEN {Lane.WAITING}
+        WHEN hold IS NOT NULL THEN {Lane.RESTING}
+        WHEN next_run_at IS NULL THEN {Lane.UNPLANNED}
+        WHEN losses IS NOT NULL THEN {Lane.SUSPECT}
+        WHEN cron IS NULL AND every_seconds IS NULL AND after_tasks IS NULL THEN {Lane.ONE_OFF} - priority
+        ELSE {Lane.RECURRING} - priority
+    END"""
+
+task = sa.Table(
+    "tick_task",
+    metadata,
+    _id(),
+    sa.Column("name", Name, nullable=False),
+    sa.Column("action", Name, nullable=False),
+    sa.Column("params", LongText),
+    sa.Column("cron", sa.String(255)),
+    sa.Column("every_seconds", sa.BigInteger),
+    sa.Column("after_tasks", sa.Text),
+    sa.Column("timezone", sa.String(64)),
+    sa.Column("mode", sa.String(16), nullable=False, server_default="auto"),
+    _number("priority", sa.SmallInteger),
+    sa.Column("hosts", sa.Text),
+    sa.Column("run_as", Name),
+    sa.Column("limit_group", Name),
+    sa.Column("options", sa.Text),
+    sa.Column("plugin", Name),
+    sa.Column("category", Name),
+    sa.Column("description", sa.Text),
+    # Who declares it, and what they declare: where the row differs from that, an operator has edited it.
+    sa.Column("owner", Name),
+    sa.Column("declared", LongText),
+    sa.Column("parent", Name),
+    # When it runs.
+    sa.Column("hold", sa.String(16)),
+    sa.Column("problem", sa.Text),
+    sa.Column("next_run_at", Time),
+    sa.Column("slot_at", Time),
+    sa.Column("held_since", Time),
+    _number("attempts"),
+    _number("retried"),
+    sa.Column("losses", sa.SmallInteger),
+    # The claim, and what happened to the task during it. None of this is indexed, which keeps claims cheap.
+    _number("version", sa.BigInteger),
+    sa.Column("token", sa.String(32)),
+    sa.Column("claim", sa.BigInteger),
+    sa.Column("claimed_at", Time),
+    sa.Column("by_hand", sa.String(16)),
+    _number("woken", sa.SmallInteger),
+    _number("moved", sa.SmallInteger),
+    _number("cancelled", sa.SmallInteger),
+    # How it has been doing.
+    _number("run_count", sa.BigInteger),
+    _number("fail_count", sa.BigInteger),
+    _number("streak"),
+    sa.Column("last_status", sa.String(16)),
+    sa.Column("last_run_at", Time),
+    sa.Column("last_success_at", Time),
+    sa.Column("last_error", sa.Text),
+    # Computed by the database, so that it is right for rows that other programs write.
+    sa.Column("lane", sa.Integer, sa.Computed(_LANE, persisted=True)),
+    sa.UniqueConstraint("name", name="tick_task_name"),
+    sa.CheckConstraint("mode IN ('auto', 'paused', 'disabled')", name="tick_mode_is_auto_paused_or_disabled"),
+    # SQLite compares times as text, so any other spelling would be due on the wrong day.
+    sa.CheckConstraint(
+        "substr(next_run_at, 1, 19) IS datetime(substr(next_run_at, 1, 19), '+0 days')"
+        " AND substr(next_run_at, 20) NOT GLOB '*[^.0-9]*'",
+        name="next_run_at_is_utc_like_2027_01_31_space_09_00_00",
+    ).ddl_if(dialect="sqlite"),
+    sa.CheckConstraint("next_run_at BETWEEN '0002-01-01Z' AND '9999-01-01Z'", name="tick_next_run_at_is_finite").ddl_if(
+        dialect="postgresql"
+    ),
+    sa.Index("tick_task_due", "lane", "next_run_at", "id"),
+    sqlite_autoincrement=True,
+)
+
+run = sa.Table(
+    "tick_run",
+    metadata,
+    _id(),
+    sa.Column("task", Name, nullable=False),
+    sa.Column("task_id", sa.BigInteger),
+    sa.Column("claim", sa.BigInteger),
+    sa.Column("token", sa.String(32)),
+    sa.Column("action", Name, nullable=False),
+    sa.Column("params", LongText),
+    sa.Column("options", sa.Text),
+    sa.Column("status", Name, nullable=False),
+    sa.Column("started_by", sa.String(16), key="trigger", nullable=False),
+    sa.Column("host", Name, nullable=False),
+    _number("attempt"),
+    sa.Column("scheduled_for", Time, nullable=False),
+    sa.Column("started_at", Time, nullable=False),
+    sa.Column("duration", sa.Double),
+    _number("merged", sa.BigInteger),
+    _number("passed", sa.BigInteger),
+    sa.Column("retry_at", Time),
+    sa.Column("output", LongText),
+    sa.Column("error", LongText),
+    sa.Column("result", LongText),
+    # Without transactions, only a key can keep a claim to one outcome.
+    sa.UniqueConstraint("claim", "task_id", name="tick_run_claim").ddl_if(dialect="mysql"),
+    sa.Index("tick_run_task", "task", "started_at"),
+    sa.Index("tick_run_status", "status", "started_at"),
+    sa.Index("tick_run_host", "host", "started_at"),
+    sa.Index("tick_run_time", "started_at"),
+    sqlite_autoincrement=True,
+)
+
+lease = sa.Table(
+    "tick_lease",
+    metadata,
+    sa.Column("token", sa.String(32), primary_key=True),
+    sa.Column("host", Name, nullable=False),
+    sa.Column("started_by", sa.String(16), key="trigger", nullable=False),
+    sa.Column("seconds", sa.Double, nullable=False),
+    sa.Column("expires_at", Time, nullable=False),
+    sa.Column("mark", sa.BigInteger),
+    sa.Column("take_at", Time),
+    _number("dead", sa.SmallInteger),
+)
+
+lock = sa.Table(
+    "tick_lock",
+    metadata,
+    sa.Column("name", Name, primary_key=True),
+    sa.Column("token", sa.String(32), nullable=False),
+    sqlite_with_rowid=False,
+)
+
+host = sa.Table(
+    "tick_host",
+    metadata,
+    sa.Column("host", sa.String(100), primary_key=True),
+    sa.Column("app", sa.String(100), primary_key=True),
+    sa.Column("started_by", sa.String(16), key="trigger", primary_key=True),
+    sa.Column("last_tick_at", Time, nullable=False),
+    sa.Column("gap", sa.Double),
+    sa.Column("behind_since", Time),
+    sa.Column("unknown_actions", LongText, key="unknown"),
+)
+
+version_seen = sa.Table(
+    "tick_fingerprint",
+    metadata,
+    sa.Column("app", sa.String(100), primary_key=True),
+    sa.Column("fingerprint", sa.String(32), primary_key=True),
+    sa.Column("first_seen_at", Time, nullable=False),
+    sa.Column("last_seen_at", Time, nullable=False),
+)
+
+alert = sa.Table(
+    "tick_alert",
+    metadata,
+    sa.Column("channel", sa.String(32), primary_key=True),
+    sa.Column("problem", sa.String(32), primary_key=True),
+    sa.Column("kind", sa.String(32), nullable=False),
+    sa.Column("message", sa.Text, nullable=False),
+    sa.Column("sent_at", Time, nullable=False),
+    _number("sent_count"),
+)
+
+meta = sa.Table(
+    "tick_meta",
+    metadata,
+    sa.Column("name", Name, primary_key=True),
+    sa.Column("value", sa.Text, nullable=False),
+)
