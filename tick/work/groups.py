@@ -1,0 +1,70 @@
+"""Process groups. Each worker leads one, and whatever its runs start belongs to it."""
+
+import fcntl
+import os
+import signal
+import sys
+import time
+from contextlib import suppress
+
+SWEEP_GRACE = 1.0
+
+lifeline: int | None = None
+"""In a worker: a descriptor that commands must inherit, so that the kernel can end them (see `tie_to`)."""
+
+
+def send(group: int, number: int) -> bool:
+    """Signals a group. False if no one is left in it."""
+    try:
+        os.killpg(group, number)
+    except (ProcessLookupError, PermissionError):
+        return False
+    return True
+
+
+def offshoots(pid: int) -> set[int]:
+    """Groups that descendants have made in the same session, as `timeout` and `make` do. Found only on Linux."""
+    groups = set()
+    with suppress(OSError):
+        for thread in os.listdir(f"/proc/{pid}/task"):
+            with open(f"/proc/{pid}/task/{thread}/children") as children:
+                for child in map(int, children.read().split()):
+                    with suppress(OSError):
+                        if os.getsid(child) == os.getsid(0):
+                            groups |= {os.getpgid(child), *offshoots(child)}
+    return groups - {os.getpgrp()}
+
+
+def tie_to(reader: int) -> None:
+    """Has Linux kill this group when the pipe closes. That covers a guardian killed along with its tick."""
+    global lifeline
+    if hasattr(fcntl, "F_SETSIG"):
+        fcntl.fcntl(reader, fcntl.F_SETOWN, -os.getpid())
+        fcntl.fcntl(reader, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(reader, fcntl.F_SETFL, os.O_ASYNC)
+    lifeline = reader
+
+
+def adopt_orphans() -> None:
+    """Makes this process the parent of its orphaned descendants, since a container's first process may not reap."""
+    if sys.platform == "linux":
+        import ctypes
+
+        set_child_subreaper = 36
+        ctypes.CDLL(None).prctl(set_child_subreaper, 1, 0, 0, 0)
+
+
+def sweep() -> None:
+    """In a worker: ends what a command left behind. The worker steps out of its own group meanwhile."""
+    if lifeline is None:
+        return
+    me = os.getpid()
+    os.setpgid(0, os.getsid(0))
+    try:
+        give_up = time.monotonic() + SWEEP_GRACE
+        if send(me, signal.SIGTERM):
+            while send(me, 0) and time.monotonic() < give_up:
+                time.sleep(0.002)
+            send(me, signal.SIGKILL)
+    finally:
+        os.setpgid(0, 0)
