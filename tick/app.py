@@ -1,0 +1,232 @@
+"""The `Tick` object: an app's declarations, its settings and its database, wired together."""
+
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from datetime import datetime, timedelta
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tick.errors import BadSettings, Busy, Invalid, Unavailable
+from tick.model import Report
+from tick.registry import Registry
+from tick.settings import Settings, load_settings
+
+if TYPE_CHECKING:  # importing an app should cost little: SQLAlchemy waits until the database is first used
+    from tick.admin import Admin
+    from tick.duties.context import Context
+
+_FROM_SETTINGS: Any = object()
+
+
+class Tick(Registry):
+    """An app. It reads its settings and connects on first use.
+
+    `name` tells its declarations from those of other apps in the same database. It defaults to the name of the
+    module that makes it. Further keywords are settings, and go before the environment and the settings file.
+    """
+
+    def __init__(
+        self,
+        database_url: str | os.PathLike[str] = _FROM_SETTINGS,
+        *,
+        name: str | None = None,
+        config: str | Path | None = None,
+        **settings: Any,
+    ) -> None:
+        super().__init__()
+        if database_url is None:
+            raise BadSettings("Tick(None): the database URL is missing; call Tick() to take it from the settings")
+        if database_url is not _FROM_SETTINGS:
+            settings["database_url"] = _url_text(database_url)
+        self.name: str | None = name or _module_name(sys._getframe(1).f_globals)
+        if not self.name.isprintable() or "/" in self.name or len(self.name) > 100:
+            raise Invalid(f"the app's name {self.name!r} must be at most 100 characters, without a slash")
+        self._config, self._overrides = config, settings
+        self._settings: Settings | None = None
+        self._context: Context | None = None
+        self._opening = threading.Lock()
+
+    @property
+    def settings(self) -> Settings:
+        if self._settings is None:
+            self._settings = load_settings(self._config, **self._overrides)
+        return self._settings
+
+    def configure(self, config: str | Path | None = None, **settings: Any) -> None:
+        """Lays further settings over those given so far."""
+        self.close()
+        self._config = config or self._config
+        self._overrides |= {key: value for key, value in settings.items() if value is not None}
+        self._settings = None
+
+    def open(self, *, create: bool = False, engine: str | None = None, patience: float = 30) -> "Context":
+        """Connects, and creates the tables if they are missing. `create` allows that for the default SQLite file."""
+        if self._context is None or engine:
+            from tick.duties.context import Context
+            from tick.store.database import Database
+            from tick.store.schema import open_database
+
+            with self._opening:
+                if self._context is None or engine:
+                    self.close()
+                    db = Database.of(self.settings)
+                    try:
+                        open_database(db.with_patience(patience), create=create, engine=engine)
+                    except BaseException:
+                        db.close()
+                        raise
+                    self._context = Context(self.name, self, db)
+        return self._context
+
+    def init(self, engine: str | None = None) -> None:
+        """Creates the tables beforehand. `engine` is for MySQL and MariaDB: InnoDB, MyISAM or Aria."""
+        self.open(create=True, engine=engine)
+
+    def close(self) -> None:
+        """Closes the connections. The next use opens them again."""
+        if self._context:
+            self._context.db.close()
+            self._context = None
+
+    @property
+    def admin(self) -> "Admin":
+        """The operator's verbs: add, edit, trigger, status and the others."""
+        from tick.admin import Admin
+
+        return Admin(self.open())
+
+    def run(
+        self,
+        *,
+        once: bool = False,
+        workers: int | None = None,
+        budget: str | float | timedelta | None = None,
+        trigger: str = "python",
+        on_progress: Callable[[Report], object] | None = None,
+    ) -> Report:
+        """One tick: runs what is due and returns. With `once` it does not stay for short intervals and retries."""
+        from tick.runner import run_tick
+
+        context = self.open(create=self.name is not None)
+        if workers is not None or budget is not None:
+            given = {key: value for key, value in (("workers", workers), ("budget", budget)) if value is not None}
+            parsed = load_settings(self._config, **self._overrides | given)
+            settings = replace(context.settings, workers=parsed.workers, budget=parsed.budget)
+            context = replace(context, db=replace(context.db, settings=settings))
+        return run_tick(context, trigger, once=once, on_progress=on_progress)
+
+    def enqueue(
+        self,
+        action: str | Callable[..., Any],
+        params: Mapping[str, Any] | None = None,
+        *,
+        name: str | None = None,
+        delay: str | float | timedelta | None = None,
+        at: datetime | str | None = None,
+        priority: int | None = None,
+        connection: Any = None,
+        **options: Any,
+    ) -> str:
+        """Adds a one-off and returns its name.
+
+        With `name`, a waiting task of that name is moved instead; a running one runs once more. With `connection`,
+        the task commits or rolls back with the caller's transaction.
+        """
+        given = options | {"name": name, "delay": delay, "at": at, "priority": priority}
+        return self._enqueue(action, [params], given, connection)[0]
+
+    def enqueue_many(
+        self,
+        action: str | Callable[..., Any],
+        params: Iterable[Mapping[str, Any] | None],
+        *,
+        connection: Any = None,
+        **options: Any,
+    ) -> int:
+        """Adds a one-off for each set of parameters, all or none, and returns how many. Options as for `enqueue`."""
+        if "name" in options or isinstance(params, Mapping | str):
+            raise Invalid("enqueue_many takes an iterable of parameter sets, and no name")
+        return len(self._enqueue(action, params, options, connection))
+
+    def _enqueue(self, action: Any, many: Iterable[Any], given: Mapping[str, Any], connection: Any) -> list[str]:
+        from tick.duties.enqueueing import enqueue
+
+        try:
+            context = self.open(patience=30 if connection is None or not self._is_sqlite else 2)
+        except Busy as error:
+            if connection is None:
+                raise
+            raise Unavailable(f"{error}. Your transaction may be in the way: call app.init() at start-up") from error
+        return enqueue(context, self.action_name(action), many, given, connection=connection)
+
+    @property
+    def _is_sqlite(self) -> bool:
+        return self.settings.database_url.startswith("sqlite")
+
+    def wake(self, name: str) -> None:
+        """Has the next tick run a task, without shifting its schedule."""
+        self.admin.wake(name)
+
+    def cancel(self, name: str) -> bool:
+        """Withdraws a waiting one-off (False), or stops a task's run on whichever host (True)."""
+        return self.admin.cancel(name)
+
+
+def _url_text(url: Any) -> str:
+    return url.render_as_string(hide_password=False) if hasattr(url, "render_as_string") else os.fspath(url)  # type: ignore[no-any-return]
+
+
+def _module_name(namespace: Mapping[str, Any]) -> str:
+    name = str(namespace.get("__name__", "app"))
+    if name == "__main__":  # the same app, whether it is run or imported
+        spec = namespace.get("__spec__")
+        return str(spec.name) if spec else Path(namespace.get("__file__", "main")).stem
+    return name
+
+
+def without_app(settings: Settings) -> Tick:
+    """Stands in where there is no app: it declares nothing, and so retires nothing."""
+    app = Tick()
+    app.name, app._settings = None, settings
+    return app
+
+
+def load_app(config: str | Path | None = None, **overrides: Any) -> Tick:
+    """The app that the settings name. `overrides` go before the app's own settings."""
+    settings = load_settings(config, **overrides)
+    if settings.app is None:
+        return without_app(settings)
+    if settings.file:  # for whatever reads the settings while the app is being imported
+        os.environ["TICK_CONFIG"] = str(settings.file)
+    app = _import_app(settings.app, settings.folder)
+    app.configure(config, **overrides)
+    return app
+
+
+def _import_app(target: str, folder: Path) -> Tick:
+    module_name, _, attribute = target.partition(":")
+    if str(folder) not in sys.path:
+        sys.path.insert(0, str(folder))
+    try:
+        found: Any = import_module(module_name)
+    except (Exception, SystemExit) as error:
+        if isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}."):
+            raise BadSettings(
+                f"app {target}: there is no module {error.name} in {folder} or on Python's path"
+            ) from None
+        import traceback
+
+        frames = [f for f in traceback.extract_tb(error.__traceback__)[1:] if "importlib" not in f.filename]
+        where = "".join(traceback.format_list(frames))
+        raise BadSettings(
+            f"app {target} failed to import: {type(error).__name__}: {error}\n{where}".rstrip()
+        ) from error
+    for part in (attribute or "app").split("."):
+        found = getattr(found, part, None)
+    if not isinstance(found, Tick):
+        raise BadSettings(f"app {target}: {module_name} has no Tick named {attribute or 'app'}")
+    return found

@@ -1,0 +1,23 @@
+"""The `tick` command."""
+
+import gc
+import os
+import sys
+from typing import NoReturn
+
+
+def main() -> NoReturn:
+    """Runs 1,440 times a day, so it spares itself what it can: collecting during imports, and the final teardown."""
+    gc.disable()
+    from tick.cli import exits
+
+    if sys.argv[1:] == ["run"]:  # the crontab line has nothing to parse
+        from tick.cli.ticking import tick_now
+
+        code = exits.guarded(lambda: tick_now({}))
+    else:
+        from tick.cli.group import invoke
+
+        code = exits.guarded(invoke)
+    exits.wind_up()
+    os._exit(code)

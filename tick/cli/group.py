@@ -1,0 +1,48 @@
+"""The list of commands. Each is imported when it is asked for."""
+
+from importlib import import_module
+
+import click
+
+from tick.cli import exits
+from tick.cli.common import settings_options
+
+_MODULES = {
+    "running": ("run", "trigger", "retry", "cancel", "wake"),
+    "changing": ("add", "edit", "rm", "pause", "resume", "disable", "silence"),
+    "reading": ("ls", "show", "log", "status", "next"),
+    "database": ("init", "sync", "schema"),
+    "serve": ("serve",),
+    "setup": ("install", "doctor"),
+    "moving": ("import", "export"),
+}
+_HOMES = {command: module for module, commands in _MODULES.items() for command in commands}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_HOMES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _HOMES:
+            return None
+        module = import_module(f"tick.cli.{_HOMES[cmd_name]}")
+        return next(c for c in vars(module).values() if isinstance(c, click.Command) and c.name == cmd_name)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@settings_options
+@click.version_option(package_name="tick-cron", prog_name="tick")
+def commands() -> None:
+    """A scheduler with no daemon. Put `* * * * * tick run` in a crontab, on one host or many."""
+
+
+def invoke() -> int:
+    """A command returns its exit code, or None."""
+    try:
+        return commands.main(prog_name="tick", standalone_mode=False) or exits.OK
+    except click.ClickException as error:
+        error.show()
+        return error.exit_code
+    except click.Abort:
+        raise KeyboardInterrupt from None

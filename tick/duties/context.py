@@ -1,0 +1,52 @@
+"""What every use case works with: one app's code and its database."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from tick import actions, options
+from tick.errors import Invalid
+from tick.model import Spec, Task, Values
+from tick.registry import BUILT_IN, NEEDS_PERMISSION, Action, Registry
+from tick.settings import Settings
+from tick.store.database import Database
+
+_MOST_POLICIES = 10_000
+
+
+@dataclass(frozen=True)
+class Context:
+    app: str | None  # None without an app, which is not the same as an app that declares nothing
+    registry: Registry
+    db: Database
+    _policies: dict[tuple[Any, ...], Spec] = field(default_factory=dict)
+
+    @property
+    def settings(self) -> Settings:
+        return self.db.settings
+
+    def knows(self, action: str) -> bool:
+        if action in NEEDS_PERMISSION:
+            return self.settings.allow_commands
+        return action in self.registry.actions or action in BUILT_IN
+
+    def action(self, name: str) -> Action:
+        return self.registry.actions.get(name) or actions.built_in(name, self.db)
+
+    def spec(self, values: Values) -> Spec:
+        """Clean values as a task, with its action's defaults for the options that they leave out."""
+        spec = options.check(self.registry.defaults(values.get("action", "")) | values)
+        action = self.registry.actions.get(spec.action)
+        if spec.user and spec.action != "command" and (action.function if action else spec.action in BUILT_IN):
+            raise Invalid(f"user applies only to commands, and {spec.action} is not one", "user")
+        return spec
+
+    def policy(self, task: Task) -> Spec:
+        """A row's options other than its name, parameters and labels. Many rows share them, so they are parsed once."""
+        key = (task[2], *task[4:14])
+        if (spec := self._policies.get(key)) is None:
+            if len(self._policies) >= _MOST_POLICIES:
+                self._policies.clear()
+            shared = task._replace(name="", params=None, plugin=None, category=None, description=None)
+            values = options.values_of(shared)
+            spec = self._policies[key] = self.spec({"timezone": self.db.can.timezone} | values)
+        return spec

@@ -1,0 +1,237 @@
+"""Follows claims from the moment they are won until their outcomes are saved."""
+
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+from itertools import count
+
+from tick.duties.recovery import updater
+from tick.duties.shift import Shift
+from tick.events import RunStarted
+from tick.model import Claim, Outcome, Slot, Spec, Status, Task
+from tick.store import claims, leases
+from tick.store.claims import Ending, Owner
+from tick.work.jobs import TERMINATED, CrewLost, Job, Order, Progress, Result, clock
+
+MOST_IN_BATCH = 1000
+BATCH_SECONDS = 0.25
+BATCH_BYTES = 4 * 1024 * 1024
+_CANCEL_CHECK_EVERY = 0.5
+
+
+@dataclass
+class _Batch:
+    owner: Owner
+    action: str
+    claims: deque[Claim]
+    epoch: datetime  # the database's time at zero on `clock`
+    lock: str | None
+    done: int = 0
+    running: bool = False  # its first claim has been seen running
+    seconds: float = 0.0
+    size: int = 0
+
+
+@dataclass
+class _Unsaved:
+    endings: list[Ending] = field(default_factory=list)
+    running: dict[int, tuple[Claim, Outcome]] = field(default_factory=dict)
+    locks: set[str] = field(default_factory=set)
+    doubtful: list[tuple[int, Sequence[int]]] = field(default_factory=list)
+
+
+class Dispatcher:
+    def __init__(self, shift: Shift, on_output: Callable[[bytes], object] | None = None) -> None:
+        self._shift, self._on_output = shift, on_output
+        self.context = replace(shift.context, db=shift.context.db.with_patience(0))
+        self.capacity = shift.context.settings.workers
+        self.sizes: dict[str, int] = {}  # by action: how many make a batch
+        self.recurring_ended = False  # since someone last reset this
+        self._ids = count()
+        self._batches: dict[int, _Batch] = {}
+        self._errands: dict[int, Callable[[Result], None]] = {}
+        self._unsaved: dict[Owner, _Unsaved] = defaultdict(_Unsaved)
+        self._checked_at = 0.0
+
+    @property
+    def working(self) -> int:
+        return len(self._batches) + len(self._errands)
+
+    @property
+    def free(self) -> int:
+        return max(self.capacity - len(self._batches), 0)
+
+    @property
+    def held(self) -> int:
+        running = sum(len(batch.claims) for batch in self._batches.values())
+        return running + sum(len(unsaved.endings) for unsaved in self._unsaved.values())
+
+    @property
+    def unsaved(self) -> bool:
+        return bool(self._unsaved)
+
+    @property
+    def locks(self) -> set[str]:
+        return {batch.lock for batch in self._batches.values() if batch.lock}
+
+    def claim(self, owner: Owner, ids: Sequence[int], now: datetime, by_hand: str | None = None) -> list[Task]:
+        number = leases.random_number()
+        try:
+            return claims.claim(self.context.db, owner.token, number, ids, now, by_hand)
+        except BaseException:
+            self._unsaved[owner].doubtful.append((number, ids))
+            raise
+
+    def start(self, owner: Owner, batch: Sequence[Claim], epoch: datetime, lock: str | None = None) -> None:
+        first, spec, _ = batch[0]
+        trigger = first.by_hand or owner.trigger
+        jobs: list[Job] = [
+            (t.name, t.params, slot.scheduled_for.timestamp(), t.attempts + 1, slot.merged, trigger, spec.user)
+            for t, spec, slot in batch
+        ]
+        id = next(self._ids)
+        self._batches[id] = _Batch(owner, first.action, deque(batch), epoch, lock)
+        if lock and owner in self._unsaved:
+            self._unsaved[owner].locks.discard(lock)
+        order = Order(first.action, owner.token, spec.timeout, spec.when, stream=self._on_output is not None)
+        self._shift.hire().start(id, order, jobs)
+
+    def ask_supplier(self, name: str, on_result: Callable[[Result], None]) -> None:
+        id = next(self._ids)
+        self._errands[id] = on_result
+        order = Order(name, timeout=self.context.settings.supplier_timeout, supplier=True)
+        self._shift.hire().start(id, order, [(name, None, time.time(), 1, 0, self._shift.trigger, None)])
+
+    def end(self, owner: Owner, claim: Claim, outcome: Outcome | None) -> None:
+        """Ends a claim without running it."""
+        self._unsaved[owner].endings.append(Ending(claim, outcome))
+
+    def hand_back(self, owner: Owner, task: Task, now: datetime) -> None:
+        self.end(owner, Claim(task, Spec(), Slot(task.slot or now)), None)
+
+    def release(self, owner: Owner, lock: str) -> None:
+        self._unsaved[owner].locks.add(lock)
+
+    def recall(self) -> None:
+        if self._shift.crew:
+            self._shift.crew.recall()
+
+    def stop_all(self, status: str, reason: str) -> None:
+        for id in (*self._batches, *self._errands):
+            self._shift.hire().stop(id, None, status, reason)
+
+    def listen(self, timeout: float) -> bool:
+        """Waits for news from the workers. True if one of them became free."""
+        before = self.working
+        if not before:
+            time.sleep(timeout)
+            return False
+        try:
+            for progress in self._shift.hire().wait(timeout):
+                if progress.batch in self._batches:
+                    self._hear(self._batches[progress.batch], progress)
+                elif progress.results or progress.unstarted:
+                    self._hear_errand(progress)
+        except CrewLost:
+            self._lose_all()
+        return self.working < before
+
+    def _hear_errand(self, progress: Progress) -> None:
+        on_result = self._errands.pop(progress.batch)
+        for result in progress.results:
+            on_result(result)
+
+    def _hear(self, batch: _Batch, progress: Progress) -> None:
+        unsaved, epoch = self._unsaved[batch.owner], batch.epoch
+        if progress.streamed and self._on_output:
+            self._on_output(progress.streamed)
+        observed = self._shift.observed
+        for status, started, duration, error, value, later, output in progress.results:
+            claim = batch.claims.popleft()
+            if batch.running:
+                batch.running = False
+                unsaved.running.pop(claim.task.id, None)
+            elif observed:
+                self._tell_started(claim)
+            if status == TERMINATED:  # at a shutdown, init signals the workers along with the tick
+                status = Status.LOST if self._shift.signals else Status.FAILED
+            outcome = Outcome(status, epoch + timedelta(0, started), duration, error, output, value, later)
+            unsaved.endings.append(Ending(claim, outcome))
+            batch.seconds += duration
+            if error or output or value:
+                batch.size += len(error or "") + len(output or "") + len(value or "")
+        batch.done += len(progress.results)
+        unsaved.endings += [Ending(batch.claims.pop(), None) for _ in range(progress.unstarted)]
+        if progress.running and batch.claims:
+            claim, (started, output) = batch.claims[0], progress.running
+            if not batch.running:
+                self._tell_started(claim)
+            batch.running = True
+            self.sizes[batch.action] = 1
+            unsaved.running[claim.task.id] = claim, Outcome("running", epoch + timedelta(0, started), output=output)
+        if not batch.claims:
+            self._close(progress.batch)
+        if progress.trouble:
+            self.capacity = len(self._batches)
+            self._shift.problem(f"{progress.trouble}; going on with {self.capacity}")
+
+    def _tell_started(self, claim: Claim) -> None:
+        self._shift.tell(RunStarted, claim.task.name, claim.slot.scheduled_for, claim.task.attempts + 1)
+
+    def _close(self, id: int) -> None:
+        batch = self._batches.pop(id)
+        if batch.lock:
+            self.release(batch.owner, batch.lock)
+        if batch.done:
+            fits = batch.done / max(batch.seconds / BATCH_SECONDS, batch.size / BATCH_BYTES, 1e-9)
+            grown = max(self.sizes.get(batch.action, 1), 4 * batch.done)
+            self.sizes[batch.action] = max(1, int(min(fits, grown, MOST_IN_BATCH)))
+
+    def _lose_all(self) -> None:
+        self._shift.problem("the guardian process died, and took this tick's runs with it")
+        alone = sum(len(batch.claims) for batch in self._batches.values()) == 1
+        for id, batch in list(self._batches.items()):
+            self._unsaved[batch.owner].running.clear()
+            for claim in batch.claims:
+                began = claim.task.claimed_at or batch.epoch
+                self.end(
+                    batch.owner, claim, Outcome("lost", began, error="its guardian died", crashed=True, alone=alone)
+                )
+            self._close(id)
+        self._errands.clear()
+        self.capacity = 0
+
+    def save(self) -> bool:
+        """Writes all that is owed, and says if a claim ended. After an error, the next call goes on from there."""
+        db, held = self.context.db, self.held
+        for owner, unsaved in list(self._unsaved.items()):
+            while unsaved.doubtful:
+                self._shift.in_doubt = True
+                for task in claims.claimed(db, owner.token, *unsaved.doubtful[-1]):
+                    self.hand_back(owner, task, task.claimed_at or datetime.min)
+                unsaved.doubtful.pop()
+            if unsaved.endings:
+                finished = claims.finish(db, owner, unsaved.endings, updater(self.context))
+                unsaved.endings = finished.blocked
+                self._shift.finished(finished.runs)
+                self.recurring_ended |= any(run.options is None for run in finished.runs)
+            if unsaved.locks:
+                leases.release(db, owner.token, unsaved.locks)
+                unsaved.locks.clear()
+            if unsaved.running:
+                claims.announce(db, owner, list(unsaved.running.values()))
+                unsaved.running.clear()
+            if not unsaved.endings:
+                del self._unsaved[owner]
+        self._obey_cancels()
+        return self.held < held
+
+    def _obey_cancels(self) -> None:
+        running = {batch.claims[0].task.id: id for id, batch in self._batches.items() if batch.running}
+        if running and clock() - self._checked_at >= _CANCEL_CHECK_EVERY:
+            self._checked_at = clock()
+            for task_id in claims.cancelled(self.context.db, running):
+                id = running[task_id]
+                self._shift.hire().stop(id, self._batches[id].done, "cancelled", "cancelled by an operator")
