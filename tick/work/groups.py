@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import select
 import signal
 import sys
 import time
@@ -42,6 +43,10 @@ def tie_to(reader: int) -> None:
         fcntl.fcntl(reader, fcntl.F_SETOWN, -os.getpid())
         fcntl.fcntl(reader, fcntl.F_SETSIG, signal.SIGKILL)
         fcntl.fcntl(reader, fcntl.F_SETFL, os.O_ASYNC)
+    closed = select.poll()
+    closed.register(reader, select.POLLIN)
+    if closed.poll(0):  # too early for the signal, yet perhaps after the first batch was sent
+        os._exit(1)
     lifeline = reader
 
 

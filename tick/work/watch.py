@@ -91,6 +91,8 @@ class Watch:
             return
         with suppress(BlockingIOError):
             most = batch.size - 1 if keep_first else batch.size
+            if batch.shown[0] == batch.done:  # history shows it as running, so it must come to an outcome
+                most = batch.size - batch.done - 1
             taken = len(os.read(self._tickets[0], most)) if most > 0 else 0
             batch.size -= taken
             batch.unstarted += taken
