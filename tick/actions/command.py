@@ -98,7 +98,7 @@ def _execute(db: Database, command: str | list[str], place: Mapping[str, Any]) -
         if place.get("mailto"):
             from tick.actions.mail import mailing
 
-            output = stack.enter_context(mailing(db.settings, place["mailto"], name, str(command), env))
+            output = stack.enter_context(mailing(db.settings, place["mailto"], name, str(command), env, identity))
         stack.callback(groups.sweep)
         signals = stack.enter_context(_deferring_stop())
         try:

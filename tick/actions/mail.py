@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from email.message import EmailMessage
+from typing import Any
 
 from tick.settings import Settings
 from tick.work.capture import Capture
@@ -14,8 +15,13 @@ MAIL_LIMIT = 1024 * 1024
 
 
 @contextmanager
-def mailing(settings: Settings, to: str, user: str, command: str, env: Mapping[str, str]) -> Iterator[int]:
-    """Yields a descriptor. What is written to it joins the run's output and, if there was any, is mailed."""
+def mailing(
+    settings: Settings, to: str, user: str, command: str, env: Mapping[str, str], identity: Mapping[str, Any]
+) -> Iterator[int]:
+    """Yields a descriptor. What is written to it joins the run's output and, if there was any, is mailed.
+
+    sendmail gets the command's variables, so it runs as the command's user too: LD_PRELOAD must not reach root.
+    """
     reader, writer = os.pipe()
     capture = Capture(MAIL_LIMIT)
 
@@ -41,7 +47,8 @@ def mailing(settings: Settings, to: str, user: str, command: str, env: Mapping[s
         message["Auto-Submitted"] = "auto-generated"
         message.set_content(text)
         try:
-            subprocess.run([settings.sendmail, "-i", "-t"], input=bytes(message), env=env, check=True, timeout=60)
+            sendmail = [settings.sendmail, "-i", "-t"]
+            subprocess.run(sendmail, input=bytes(message), env=env, check=True, timeout=60, **identity)
         except (OSError, subprocess.SubprocessError) as error:
             # The command's own outcome stands: failing the run now could have it retried.
             os.write(2, f"\ntick: this output could not be mailed to {to}: {error}\n".encode(errors="replace"))
