@@ -1,0 +1,50 @@
+# Needs a database server, an image built from the Dockerfile beside this file, and a Secret:
+#   kubectl create secret generic tick --from-env-file=secrets.env    (TICK_DATABASE_URL=postgresql://...)
+apiVersion: batch/v1
+kind: CronJob
+metadata:
+  name: tick
+spec:
+  schedule: "* * * * *"
+  # Forbid would stop all scheduling behind one long task, and Replace would kill that task.
+  concurrencyPolicy: Allow
+  startingDeadlineSeconds: 50
+  successfulJobsHistoryLimit: 1
+  failedJobsHistoryLimit: 3
+  jobTemplate:
+    spec:
+      # The next tick is the retry. There is no activeDeadlineSeconds either: give each task its own timeout.
+      backoffLimit: 0
+      template:
+        metadata:
+          annotations:
+            cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
+        spec:
+          restartPolicy: Never
+          # Longer than shutdown_grace (30s), so that a tick can record how its runs ended.
+          terminationGracePeriodSeconds: 60
+          automountServiceAccountToken: false
+          enableServiceLinks: false
+          securityContext:
+            runAsNonRoot: true
+            seccompProfile:
+              type: RuntimeDefault
+          containers:
+            - name: tick
+              image: registry.example.org/shop/tick:1
+              args: ["run"]
+              env:
+                # Without this, every pod would be a new host that ticks once and is never seen again.
+                - name: TICK_HOST
+                  value: cluster
+              envFrom:
+                - secretRef:
+                    name: tick
+              resources:
+                requests:
+                  cpu: 100m
+                  memory: 256Mi
+              securityContext:
+                allowPrivilegeEscalation: false
+                capabilities:
+                  drop: ["ALL"]

@@ -1,0 +1,86 @@
+"""Reads the two tables of a Fastway or fpc-cron database, which it never writes to or creates."""
+
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import sqlalchemy as sa
+
+from tick.errors import Invalid, NotFound, Unavailable
+from tick.settings import mask_url, normalise_url
+from tick.store import backends
+
+Rows = Sequence[Mapping[Any, Any]]
+
+_TASKS = """SELECT id, task_name, plugin_name, description, category, schedule_type, interval_seconds, cron_expr,
+    enabled, last_run, next_run, last_result, last_error, run_count, fail_count, user_modified
+    FROM system_scheduler ORDER BY id"""
+_LOG = """SELECT task_name, plugin_name, started_at, finished_at, duration_ms, result, error_message, output
+    FROM scheduler_log ORDER BY started_at"""
+_BEGIN = {
+    "sqlite": ["BEGIN"],
+    "postgresql": ["BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"],
+    "mysql": ["SET time_zone = '+00:00'", "START TRANSACTION READ ONLY"],
+}
+
+
+def fetch(source: str) -> tuple[Rows, Rows]:
+    """The rows of system_scheduler and of scheduler_log."""
+    text = normalise_url(source, Path.cwd())
+    url = sa.make_url(text)
+    if url.get_backend_name() == "sqlite":
+        if not Path(path := url.database or "").is_file():
+            raise NotFound(f"there is no SQLite file {path}")
+        url = url.set(database=f"file:{quote(path)}", query={"mode": "ro", "uri": "true"})
+    engine = backends.create_engine(url, backends.REPLY_TIMEOUT)
+    try:
+        with engine.connect() as connection:
+            for statement in _BEGIN[engine.name]:
+                connection.exec_driver_sql(statement)
+            if not sa.inspect(connection).has_table("system_scheduler"):
+                raise NotFound(f"{mask_url(text)} has no table system_scheduler, so it is not a Fastway database")
+            tasks, log = (connection.exec_driver_sql(query).mappings().all() for query in (_TASKS, _LOG))
+            return tasks, log
+    except sa.exc.DBAPIError as error:
+        raise Unavailable(f"cannot read {mask_url(text)}: {' '.join(str(error.orig).split())[:400]}") from None
+    finally:
+        engine.dispose()
+
+
+def text(row: Mapping[str, Any], column: str) -> str:
+    value = row[column]
+    decoded = value.decode(errors="replace") if isinstance(value, bytes) else "" if value is None else str(value)
+    return decoded.replace("\0", "\ufffd")
+
+
+def word(row: Mapping[str, Any], column: str) -> str:
+    return text(row, column).strip().lower()
+
+
+def flag(row: Mapping[str, Any], column: str) -> bool:
+    value = str(ord(row[column])) if row[column] in (b"\0", b"\1") else word(row, column)  # MySQL's BIT
+    if value not in ("1", "-1", "t", "true", "y", "yes", "", "0", "f", "false", "n", "no"):
+        raise Invalid(f"{column} {value!r:.40} is neither true nor false")
+    return value.startswith(("1", "-1", "t", "y"))
+
+
+def number(row: Mapping[str, Any], column: str) -> int:
+    try:
+        if 0 <= (value := float(word(row, column) or 0)) < 2**53:
+            return round(value)
+    except ValueError:
+        pass
+    raise Invalid(f"{column} {row[column]!r:.40} is not a number of zero or more")
+
+
+def time(row: Mapping[str, Any], column: str) -> datetime | None:
+    value = text(row, column).strip()
+    if not value or value.startswith(("0000-00-00", "1899-12-30")):  # "never", in MySQL and in Pascal
+        return None
+    try:
+        found = datetime.fromisoformat(value)
+        return found.astimezone(UTC) if found.tzinfo else found.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        raise Invalid(f"{column} {value!r:.40} is not a time like 2027-03-01 09:00:00") from None
