@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from tick import health, options, views
-from tick.duties import by_hand, copies, declared, dependents, rows
+from tick.duties import by_hand, copies, declared, dependents, enqueueing, rows
 from tick.duties.context import Context
 from tick.duties.shift import Shift
 from tick.errors import BadSettings, Conflict, Forbidden, Invalid, TickError
@@ -99,6 +99,17 @@ class Admin:
             return []
         return [task.next_run_at, *later]
 
+    def outlook(self, task: Task, now: datetime, step: timedelta, steps: int) -> list[int]:
+        """In which of the next `steps` stretches of time a task is due, at a cost that its frequency cannot raise."""
+        if not (task.slot and (first := self.upcoming(task, 1, now))):
+            return []
+        spec, slot = self.context.policy(task), task.slot
+        offset, found = slots.offset(spec, task.name), [max((first[0] - now) // step, 0)]
+        while found[-1] < steps and (spec.cron or spec.every):
+            slot = slots.following(spec, slot, max(slot, now + step * (found[-1] + 1) - offset - timedelta.resolution))
+            found.append(max((slot + offset - now) // step, found[-1] + 1))
+        return [index for index in found if index < steps]
+
     def preview(self, given: Mapping[str, Any], count: int) -> tuple[str, list[datetime]]:
         """A schedule in words and its first times, without storing anything."""
         now = self.now()
@@ -137,6 +148,13 @@ class Admin:
         """Adds a task. Without a schedule it is a one-off that is due now."""
         row = self.prepare([given])[0]
         return tasks.add(self._db, row)
+
+    def enqueue(self, given: Mapping[str, Any]) -> str:
+        """Adds a one-off, or moves the waiting one of that name, and returns the name. `given` may hold `delay`."""
+        rest = dict(given)
+        what = options.clean({key: rest.pop(key, None) for key in ("action", "params")} | {"when": rest.get("when")})
+        self._check_code(Spec(**what), {})
+        return enqueueing.enqueue(self.context, what["action"], [what["params"]], rest)[0]
 
     def prepare(self, many: Sequence[Mapping[str, Any]], label: Callable[[int], str] | None = None) -> list[Changes]:
         """Validates new tasks together, and returns their rows. `label` names an item by its index, in errors."""
@@ -342,9 +360,9 @@ class Admin:
             time.sleep(0.1)
         raise Conflict("another tick is writing this app's declarations; the next tick will take these")
 
-    def throttle(self, name: str, seconds: float, burst: int = 1) -> bool:
-        """True for `burst` callers at once and then one every `seconds`, across all hosts."""
-        return meta.throttle(self._db, name, seconds, burst)
+    def throttle(self, name: str, seconds: float, burst: int = 1, *, spend: bool = True) -> bool:
+        """True for `burst` callers at once and then one every `seconds`, across all hosts. `spend=False` only asks."""
+        return meta.throttle(self._db, name, seconds, burst, spend=spend)
 
     def secret(self) -> str:
         """A random value that all hosts of this database share."""

@@ -58,7 +58,7 @@ def _swap(tx: Tx, name: str, old: str | None, new: str) -> bool:
     return bool(tx.count(meta.update().where(meta.c.name == name, meta.c.value == (old or "")).values(value=new)))
 
 
-def throttle(db: Database, name: str, seconds: float, burst: int = 1) -> bool:
+def throttle(db: Database, name: str, seconds: float, burst: int = 1, *, spend: bool = True) -> bool:
     """Lets `burst` callers through at once and then one every `seconds`, across all hosts. A refusal writes nothing."""
     while True:
         old, now = _passed(db, f"throttle:{name}")
@@ -67,7 +67,7 @@ def throttle(db: Database, name: str, seconds: float, burst: int = 1) -> bool:
             free_at = 0
         if free_at - now.timestamp() > seconds * (burst - 1):
             return False
-        if _swap(db, f"throttle:{name}", old, repr(max(free_at, now.timestamp()) + seconds)):
+        if not spend or _swap(db, f"throttle:{name}", old, repr(max(free_at, now.timestamp()) + seconds)):
             return True
 
 
