@@ -1,0 +1,91 @@
+"""What requests work with: the app, its operator's verbs, and filters read from the query string."""
+
+import re
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Any
+
+from flask import current_app, request, url_for
+
+from tick.admin import Admin
+from tick.app import Tick
+from tick.errors import Invalid, TickError
+from tick.model import Run, RunFilter, Task, TaskFilter
+from tick.schedule.times import parse_time
+from tick.settings import Settings
+from tick.web import launch
+
+
+@dataclass(frozen=True)
+class Backend:
+    app: Tick
+    settings: Settings  # the app's, and they name it
+    import_error: TickError | None
+
+
+def backend() -> Backend:
+    found: Backend = current_app.extensions["tick"]
+    return found
+
+
+def admin(*, create: bool = False, patience: float = 10) -> Admin:
+    context = backend().app.open(create=create, patience=patience)
+    return Admin(replace(context, db=context.db.with_patience(patience)), from_web=True)
+
+
+def run_now(name: str) -> int:
+    admin().check_runnable(name)  # most refusals need no process
+    return launch.start_run(backend().settings, "trigger", name)
+
+
+def retry(run_id: int) -> int:
+    admin().run(run_id)
+    return launch.start_run(backend().settings, "retry", run_id)
+
+
+def argument(name: str) -> str | None:
+    return request.args.get(name, "").strip() or None
+
+
+def number(name: str, default: int, low: int = 0, high: int = 10**15) -> int:
+    if (text := argument(name)) is None:
+        return default
+    if not re.fullmatch(r"[0-9]{1,18}", text) or not low <= int(text) <= high:
+        raise Invalid(f"{name}: {text[:40]!r} is not a whole number from {low} to {high:,}", name)
+    return int(text)
+
+
+def _word(name: str) -> str | None:
+    return (argument(name) or "").lower() or None
+
+
+def _time(name: str) -> datetime | None:
+    if (text := argument(name)) is None:
+        return None
+    try:
+        return parse_time(text, admin().timezone, admin().now())
+    except Invalid as error:
+        raise Invalid(f"{name}: {error}", name) from None
+
+
+def this_url(**changes: Any) -> str:
+    """The request's own address with other arguments. None leaves one out."""
+    # url_for takes names with an underscore as instructions.
+    kept = {key: value for key, value in request.args.items() if value and not key.startswith("_")}
+    return url_for(str(request.endpoint), **kept | changes)
+
+
+def page_of_tasks(limit: int) -> tuple[list[Task], str | None]:
+    """The tasks that the query string asks for, and the address of the next page."""
+    wanted = TaskFilter(argument("search"), _word("state"), argument("plugin"), argument("category"))
+    offset = number("offset", 0)
+    found = list(admin().tasks(wanted, limit=limit + 1, offset=offset))
+    return found[:limit], this_url(offset=offset + limit) if len(found) > limit else None
+
+
+def page_of_runs(limit: int, *, brief: bool) -> tuple[list[Run], str | None]:
+    """The runs that the query string asks for, and the address of the next page."""
+    times = _time("since"), _time("until")
+    wanted = RunFilter(argument("task"), _word("status"), _word("host"), *times, number("before", 0))
+    found = admin().runs(wanted, limit=limit + 1, brief=brief)
+    return found[:limit], this_url(before=found[limit - 1].id) if len(found) > limit else None

@@ -1,0 +1,110 @@
+"""Puts the Flask application together: routes, limits, headers and errors."""
+
+from dataclasses import replace
+from datetime import timedelta
+from typing import Any
+
+from flask import Flask, Response, current_app, g, make_response, render_template, request
+from flask_wtf.csrf import CSRFError, CSRFProtect  # type: ignore[import-untyped]
+from werkzeug.exceptions import HTTPException, RequestEntityTooLarge
+from werkzeug.http import HTTP_STATUS_CODES
+from werkzeug.middleware.proxy_fix import ProxyFix
+from werkzeug.routing import BaseConverter
+
+from tick.app import Tick
+from tick.errors import Conflict, Forbidden, Invalid, NotFound, TickError
+from tick.web import api, auth, editor, loading, monitor, pages, present, verbs
+from tick.web.backend import Backend
+
+REQUEST_LIMIT = 4 * 1024 * 1024  # a task's 1 MB of parameters, escaped
+
+_STATUSES = {Invalid: 400, Forbidden: 403, NotFound: 404, Conflict: 409}
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "X-Frame-Options": "DENY",
+    "Referrer-Policy": "same-origin",
+    "X-Robots-Tag": "noindex",
+    "Cache-Control": "no-store",
+}
+
+
+class _Web(Flask):
+    secret_key = property(lambda self: auth.session_key())  # type: ignore[assignment]
+
+    def __call__(self, environ: Any, start_response: Any) -> Any:
+        # Flask would redirect /prefix to /prefix/ by a full address, which is the wrong one behind a proxy.
+        environ["PATH_INFO"] = environ.get("PATH_INFO") or "/"
+        return super().__call__(environ, start_response)
+
+
+class _Anything(BaseConverter):
+    regex = ".+"
+    part_isolating = False
+
+
+def build(app: Tick, import_error: TickError | None) -> Flask:
+    settings = replace(app.settings, app=loading.import_name(app))
+    web = _Web("tick.web")
+    web.extensions["tick"] = Backend(app, settings, import_error)
+    web.config.update(
+        MAX_CONTENT_LENGTH=REQUEST_LIMIT,
+        MAX_FORM_MEMORY_SIZE=REQUEST_LIMIT,
+        PERMANENT_SESSION_LIFETIME=timedelta(hours=12),
+        SESSION_COOKIE_NAME="tick_session",
+        SESSION_COOKIE_SAMESITE="Lax",
+        WTF_CSRF_TIME_LIMIT=None,  # a token ends with its session
+        WTF_CSRF_SSL_STRICT=False,  # it compares Referer with Host, which proxies rewrite
+    )
+    web.session_interface = auth.Sessions()
+    web.json.sort_keys = False  # type: ignore[attr-defined]
+    web.url_map.merge_slashes = False
+    web.url_map.converters["anything"] = _Anything
+    csrf = CSRFProtect(web)
+    for module in (monitor, api):  # no cookie opens these
+        csrf.exempt(module.routes)
+    for module in (monitor, api, auth, pages, verbs, editor):
+        web.register_blueprint(module.routes)
+    present.install(web.jinja_env)
+    web.after_request(_add_headers)
+    web.register_error_handler(TickError, _refused)
+    web.register_error_handler(HTTPException, _http_error)
+    if count := settings.trusted_proxies:
+        web.wsgi_app = ProxyFix(web.wsgi_app, x_for=count, x_proto=1, x_host=1, x_prefix=1)  # type: ignore[method-assign]
+    return web
+
+
+def _add_headers(response: Response) -> Response:
+    for name, value in _HEADERS.items():
+        response.headers.setdefault(name, value)
+    return response
+
+
+def _answer(status: int, message: str, field: str | None = None) -> Response:
+    if request.path.split("/")[1] in ("api", "ping", "health", "metrics"):
+        return make_response({"error": message} | ({"field": field} if field else {}), status)
+    return make_response(render_template("error.html", title=HTTP_STATUS_CODES[status], message=message), status)
+
+
+def _refused(error: TickError) -> Response:
+    status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 503)
+    if status == 503 and not g.get("trusted"):
+        current_app.logger.error("%s", error)
+        return _answer(status, "tick cannot use its database. The error log of the web server says why.")
+    return _answer(status, str(error), getattr(error, "field", None))
+
+
+def _http_error(error: HTTPException) -> Response:
+    message = error.description or ""
+    if isinstance(error, CSRFError):
+        message = "This form has expired. Go back, reload the page and try again."
+    elif isinstance(error, RequestEntityTooLarge):
+        message = f"The request is over the limit of {REQUEST_LIMIT // 1024**2} MB."
+    response = _answer(error.code or 500, message)
+    response.headers.extend([(name, value) for name, value in error.get_headers() if name != "Content-Type"])
+    if error.code == 401:  # some watchdogs send their password only when challenged
+        response.headers["WWW-Authenticate"] = f'{"Bearer" if request.blueprint == "api" else "Basic"} realm="tick"'
+    return response

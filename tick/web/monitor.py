@@ -1,0 +1,80 @@
+"""What the ping password opens: /ping, /health and /metrics."""
+
+from collections import Counter
+from dataclasses import asdict
+
+from flask import Blueprint, Response, g
+from flask.typing import ResponseReturnValue
+
+from tick import health, views
+from tick.errors import Busy, TickError
+from tick.model import Hold
+from tick.web import auth, launch
+from tick.web.backend import admin, argument, backend
+
+SECONDS_BETWEEN_TICKS = 10
+_MOST_REASONS = 20
+_STATES = ("waiting", "due", "running", "paused", "disabled", *(hold.value for hold in Hold if hold != Hold.WAITING))
+_PROBLEMS = ("no_tick", "host_stopped", "paused", "sparse", *health.ALERTED)
+
+routes = Blueprint("monitor", __name__)
+
+
+@routes.before_request
+def _guard() -> None:
+    auth.require_ping_password()
+    g.trusted = True
+
+
+@routes.route("/ping", methods=["GET", "POST"], strict_slashes=False)
+def ping() -> ResponseReturnValue:
+    settings = backend().settings
+    try:
+        # Like any tick with an app, a ping may create the default database.
+        if not admin(create=backend().app.name is not None, patience=2).throttle("ping", SECONDS_BETWEEN_TICKS):
+            return {"started": False, "reason": f"a ping started a tick within the last {SECONDS_BETWEEN_TICKS}s"}
+        if (argument("wait") or "0").lower() in ("0", "false", "no", "off"):
+            launch.start_tick(settings, "ping")
+            return {"started": True}
+        counts = launch.await_tick(settings)
+    except Busy:  # a backup, say: no reason for a watchdog to give up on us
+        return {"started": False, "reason": "the database is locked for now"}
+    except TickError as error:
+        return {"started": False, "error": str(error).encode("ascii", "replace").decode()[:400]}, 503
+    return {"started": True, "finished": counts is not None, "runs": counts or {}}
+
+
+@routes.get("/health", strict_slashes=False)
+def judge() -> ResponseReturnValue:
+    try:
+        verdict = admin().status()
+    except TickError as error:
+        return {"healthy": False, "problems": [{"kind": "database", "message": str(error), "serious": True}]}, 503
+    problems = [asdict(problem) for problem in verdict.problems[:_MOST_REASONS]]
+    body = {"healthy": verdict.healthy, "now": views.iso(verdict.now), "problems": problems}
+    return body, 200 if verdict.healthy else 503
+
+
+@routes.get("/metrics", strict_slashes=False)
+def metrics() -> Response:
+    from prometheus_client import CollectorRegistry, Gauge, generate_latest
+
+    verdict, (tasks, runs) = admin().status(), admin().census(3600)
+    kinds = Counter(problem.kind for problem in verdict.problems)
+    last_tick = max((host.last_tick_at.timestamp() for host in verdict.hosts), default=0)
+    registry = CollectorRegistry()
+    for name, text, value in (
+        ("healthy", "1 if /health answers 200.", verdict.healthy),
+        ("paused", "1 while everything is paused.", bool(verdict.paused_since)),
+        ("last_tick_timestamp_seconds", "When the latest tick began, or 0.", last_tick),
+    ):
+        Gauge(f"tick_{name}", text, registry=registry).set(value)
+    for name, text, label, values in (
+        ("tasks", "Tasks by state.", "state", {state: tasks.get(state, 0) for state in _STATES}),
+        ("runs_last_hour", "Runs that began within the last hour.", "status", runs),
+        ("problems", "What `tick status` reports.", "kind", {kind: kinds[kind] for kind in _PROBLEMS}),
+    ):
+        gauge = Gauge(f"tick_{name}", text, [label], registry=registry)
+        for key, count in values.items():
+            gauge.labels(key).set(count)
+    return Response(generate_latest(registry), content_type="text/plain; version=0.0.4; charset=utf-8")
