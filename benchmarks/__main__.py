@@ -8,7 +8,7 @@ import os
 import platform
 import sys
 
-from benchmarks import idle, memory, throughput, wide, workers
+from benchmarks import idle, memory, throughput, web, wide, workers
 from benchmarks.harness import KINDS, WORK, Bench, NotDone, compile_sources, install_peers
 from benchmarks.report import HEADER
 from tests.servers import Missing, Servers
@@ -23,6 +23,7 @@ SCENARIOS = {
     "commands": (workers.commands, ("postgresql", "sqlite")),
     "waiting": (workers.waiting, ("postgresql",)),
     "memory": (memory.memory, ("postgresql",)),
+    "web": (web.web, THREE),
     "wide": (wide.wide, THREE),
 }
 WITH_PEERS = {"one-offs", "cron", "idle"}

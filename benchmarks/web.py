@@ -1,0 +1,72 @@
+"""Every page, API list and ping of a real `tick serve`, with 100,000 tasks and 1,000,000 runs."""
+
+import re
+import statistics
+import time
+from datetime import UTC, datetime, timedelta
+
+import httpx
+
+from benchmarks.harness import expect
+from benchmarks.project import TICK, Project
+from benchmarks.report import Row
+from tests.servers import wait_for
+
+PASSWORDS = 'ping_password = "ping"\nadmin_password = "admin"\n'
+PAGES = [
+    *("/", "/?state=attention", "/?state=recurring", "/?search=task-999", "/?category=often", "/?offset=50000"),
+    *("/task?name=task-1", "/task/edit?name=task-1", "/new", "/status", "/runs/1"),
+    *("/history", "/history?task=task-1", "/history?status=failed", "/history?host=bench", "/history?before=1000"),
+    *("/api/tasks", "/api/tasks?search=task-999", "/api/runs", "/api/runs?task=task-1", "/health", "/metrics"),
+]
+TURNS = 3
+
+
+def web(bench, kind):
+    with bench.place(kind) as place:
+        project = Project(place)
+        with (place.folder / "tick.toml").open("a") as settings:
+            settings.write(PASSWORDS + "keep_count = 10_000_000\n")
+        project.add_history(max(bench.sized(1_000_000), 1000))
+        project.add_one_offs(max(bench.sized(99_000), 2), due=False)
+        soon = datetime.now(UTC).replace(second=0, microsecond=0) + timedelta(hours=2)
+        project.add_daily([soon + timedelta(minutes=number) for number in range(bench.sized(990))])
+        with project.app() as app:
+            for number in range(10):  # the dearest to draw on the timeline
+                app.admin.add(
+                    {"name": f"often-{number}", "action": "noop", "cron": "*/15 * * * *", "category": "often"}
+                )
+        place.settle()
+        project.tick("run")
+        server = place.start([*TICK, "serve", "--port", "0"])
+        try:
+            with httpx.Client(base_url=server.stdout.readline().split()[-1], timeout=60, trust_env=False) as client:
+                token = re.search(r'name="csrf_token" value="([^"]+)"', client.get("/login").text)[1]
+                client.post("/login", data={"password": "admin", "csrf_token": token})
+                for path in PAGES:
+                    taken = statistics.median(_get(client, path)[0] for _ in range(bench.repeat * TURNS))
+                    yield Row(f"`GET {path}`", kind, "ms", taken, "the limit,", 200, at_most=1)
+                taken = statistics.median(_ping(client, place) for _ in range(bench.repeat))
+                yield Row("`GET /ping` that starts a tick", kind, "ms", taken, "the limit,", 50, at_most=1)
+        finally:
+            server.terminate()
+            server.communicate()
+
+
+def _get(client, path):
+    password = "admin" if path.startswith("/api") else "ping"
+    started = time.perf_counter()
+    response = client.get(path, headers={"Authorization": f"Bearer {password}"})
+    taken = (time.perf_counter() - started) * 1000
+    expect(f"the status of {path}", response.status_code, 200)
+    return taken, response
+
+
+def _ping(client, place):
+    with place.engine.begin() as connection:
+        connection.exec_driver_sql("DELETE FROM tick_meta WHERE name = 'throttle:ping'")
+        connection.exec_driver_sql("DELETE FROM tick_host WHERE started_by = 'ping'")
+    taken, response = _get(client, "/ping")
+    expect("the reply to a ping", response.json(), {"started": True})
+    wait_for(lambda: place.count("tick_host WHERE started_by = 'ping'") and not place.count("tick_lease"))
+    return taken
