@@ -57,7 +57,7 @@ def examine() -> Iterator[Finding]:
     else:
         try:
             admin = app.admin
-            yield from _of_database(admin)
+            yield from of_database(admin)
             yield from _of_commands(admin)
         except TickError as failure:
             admin = None
@@ -68,7 +68,7 @@ def examine() -> Iterator[Finding]:
         yield _of_ticks(admin, found)
 
 
-def _of_database(admin: Admin) -> Iterator[Finding]:
+def of_database(admin: Admin) -> Iterator[Finding]:
     db = admin.context.db
     yield Finding("database", OK, f"{db.settings.safe_url} ({db.can.server}); default zone {admin.timezone}")
     how = "SELECT ... FOR UPDATE SKIP LOCKED" if db.can.row_locks else "an insert into tick_lock"

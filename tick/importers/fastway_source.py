@@ -20,9 +20,9 @@ _TASKS = """SELECT id, task_name, plugin_name, description, category, schedule_t
 _LOG = """SELECT task_name, plugin_name, started_at, finished_at, duration_ms, result, error_message, output
     FROM scheduler_log ORDER BY started_at"""
 _BEGIN = {
-    "sqlite": ["BEGIN"],
-    "postgresql": ["BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"],
-    "mysql": ["SET time_zone = '+00:00'", "START TRANSACTION READ ONLY"],
+    "sqlite": "BEGIN",
+    "postgresql": "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
+    "mysql": "START TRANSACTION READ ONLY",
 }
 
 
@@ -37,8 +37,7 @@ def fetch(source: str) -> tuple[Rows, Rows]:
     engine = backends.create_engine(url, backends.REPLY_TIMEOUT)
     try:
         with engine.connect() as connection:
-            for statement in _BEGIN[engine.name]:
-                connection.exec_driver_sql(statement)
+            connection.exec_driver_sql(_BEGIN[engine.name])
             if not sa.inspect(connection).has_table("system_scheduler"):
                 raise NotFound(f"{mask_url(text)} has no table system_scheduler, so it is not a Fastway database")
             tasks, log = (connection.exec_driver_sql(query).mappings().all() for query in (_TASKS, _LOG))

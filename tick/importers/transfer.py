@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, TextIO
@@ -142,8 +143,9 @@ def store(admin: Admin, export: Export, *, replace: bool = False, dry_run: bool 
 
 def _stored_code(rows: Sequence[Changes]) -> Iterator[str]:
     for row in rows:
-        if row["action"] in NEEDS_PERMISSION or '"when"' in (row["options"] or ""):
-            yield row["name"]
+        with suppress(Invalid):  # no tick runs a row whose options it cannot read
+            if row["action"] in NEEDS_PERMISSION or options.load_values(row["options"]).get("when"):
+                yield row["name"]
 
 
 def _differs(task: Task, row: Mapping[str, Any]) -> bool:
