@@ -70,5 +70,5 @@ class Patience:
 
     def finish(self) -> None:
         """A tick whose last attempt failed did not do its job."""
-        if self._error and not self._shift.signals:
+        if self._error and self._failed_now and not self._shift.signals:
             raise self._error
