@@ -114,8 +114,15 @@ def test_a_stored_command_can_be_rescheduled_but_not_rewritten(web, serve):
     assert (params["command"], params["env"]["KEY"]) == ("true\ntrue", "hunter2")
 
 
+def test_a_finished_one_off_leads_to_its_history(web):
+    web.add("once")
+    web.site.tick("run")
+    assert web.log_in().http.get("/task?name=once").headers["Location"] == "/history?task=once"
+    assert web.http.get("/task?name=never").status_code == 404
+
+
 def test_the_banner_names_what_stopped_ticking(web):
-    assert "no tick has come yet" in web.log_in().http.get("/").text
+    assert "no tick has come yet; add <code>" in web.log_in().http.get("/").text
     web.site.tick("run")
     assert "no tick has come" not in web.http.get("/").text
     web.site.database.sql("UPDATE tick_host SET last_tick_at = '2020-01-01 00:00:00'")

@@ -90,12 +90,13 @@ def test_find_a_failure_and_retry_it_on_a_phone(web, page):
         assert page.evaluate("() => document.documentElement.scrollWidth") <= 360, path
 
 
-def test_maintenance_switches_and_saving_an_untouched_form(web, page):
+def test_maintenance_switches_and_saving_an_untouched_form_after_someone_else_edited(web, page):
     web.site.tick("sync")
     page.goto(f"{web.url}task/edit?name=yearly")
+    web.api("POST", "/tasks/yearly/pause")
     page.get_by_role("button", name="Save").click()
     expect(page.get_by_role("status")).to_contain_text("saved")
-    assert web.api("GET", "/tasks/yearly")["edited"] == []
+    assert web.api("GET", "/tasks/yearly")["edited"] == ["mode"]
 
     page.goto(web.url)
     press(page, "Pause everything")

@@ -123,6 +123,15 @@ def test_waiting_reports_failures_with_200_and_health_with_503(web):
     assert web.http.get("/health", headers=AS_PING).status_code == 200
 
 
+def test_a_command_gets_the_same_variables_from_every_trigger(web):
+    web.site.tick("add", "env", "--every", "1h", "--", "env | sort")
+    web.http.get("/ping?wait=1", headers=AS_PING)
+    web.finished(web.api("POST", "/tasks/env/run", expect=202)["id"])
+    web.site.tick("trigger", "env")
+    [output] = {run["output"] for run in web.site.runs("env")}
+    assert len(web.site.runs("env")) == 3 and "PATH=" in output and ADMIN not in output
+
+
 def test_stored_commands_run_though_the_app_is_broken(lite, serve):
     prepare(lite, "raise RuntimeError('bad deploy')").tick("add", "job", "--at", "now", "--", "true")
     web = serve(lite).log_in()

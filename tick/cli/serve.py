@@ -18,7 +18,7 @@ _THREADS = 8
 @settings_options
 def serve(host: str, port: int) -> None:
     """Serve /ping, the API and the backoffice."""
-    from waitress import create_server
+    from waitress.server import create_server
 
     from tick.web import create_app
     from tick.web.factory import REQUEST_LIMIT

@@ -5,7 +5,6 @@ import hmac
 import ipaddress
 import re
 from contextlib import suppress
-from typing import Any
 
 from flask import Blueprint, Flask, Request, g, redirect, render_template, request, session, url_for
 from flask.sessions import SecureCookieSession, SecureCookieSessionInterface
@@ -107,7 +106,7 @@ class Sessions(SecureCookieSessionInterface):
         return any(hint.startswith("https") for hint in hints)
 
 
-def go_back(default: str | None = None) -> Any:
+def go_back(default: str | None = None) -> ResponseReturnValue:
     """Redirects to the page of ours that `back` names, and never to another site."""
     home, back = url_for("pages.schedule"), request.values.get("back")
     if back is not None and re.fullmatch(r"([a-z][a-z0-9/]*)?(\?[!-~]*)?", back):

@@ -71,7 +71,7 @@ def _time(name: str) -> datetime | None:
 def this_url(**changes: Any) -> str:
     """The request's own address with other arguments. None leaves one out."""
     # url_for takes names with an underscore as instructions.
-    kept = {key: value for key, value in request.args.items() if value and not key.startswith("_")}
+    kept: dict[str, Any] = {key: value for key, value in request.args.items() if value and not key.startswith("_")}
     return url_for(str(request.endpoint), **kept | changes)
 
 

@@ -70,7 +70,7 @@ def _read(typed: Texts, before: Texts, stored: Any, errors: dict[str, str]) -> d
     """The options that were changed, so that the others go on following the code. Notes every field at fault."""
 
     def changed(field: str) -> bool:
-        return typed.get(field, "") != _lines(before.get(field, ""))
+        return typed.get(field, "") != typed.get(f"was.{field}", before.get(field, ""))
 
     def attempt(read: Any, *arguments: Any) -> Any:
         try:
@@ -84,10 +84,12 @@ def _read(typed: Texts, before: Texts, stored: Any, errors: dict[str, str]) -> d
     given = {name: text for name, text in texts.items() if changed(name) or (name in SCHEDULES and changed("kind"))}
     for name, text in given.items():
         attempt(options.parse_option, name, text)
+    if not texts["name"].strip():
+        errors["name"] = "A task needs a name"
 
     params = attempt(options.parse_option, "params", typed.get("params")) or {}
     kept = stored if isinstance(stored, dict) and not changed("action") else {}
-    for parameter in _parameters(typed.get("action", "")):
+    for parameter in _parameters(texts["action"]):
         field = f"param.{parameter.name}"
         if parameter.name in kept and not changed(field):
             params[parameter.name] = kept[parameter.name]
@@ -123,6 +125,8 @@ def _preview(typed: Texts) -> dict[str, Any]:
 def _form(task: Task | None) -> ResponseReturnValue:
     view = admin().view(task) if task else {"params": {}}
     before = _texts_of(task, view) if task else {}
+    if task:  # the form carries what it first showed, so that saving it does not undo what others changed meanwhile
+        before |= {f"was.{name}": before.get(name, "") for name in (*OPTIONS, "kind") if name != "params"}
     names = list(dict.fromkeys([*([task.action] if task else []), *(action.name for action in admin().actions())]))
     typed = {"kind": "cron", "action": names[0]} if request.method != "POST" else {}
     typed |= {key: _lines(text) for key, text in (*before.items(), *request.form.items())}

@@ -33,7 +33,7 @@ _HEADERS = {
 
 
 class _Web(Flask):
-    secret_key = property(lambda self: auth.session_key())  # type: ignore[assignment]
+    secret_key = property(lambda self: auth.session_key())
 
     def __call__(self, environ: Any, start_response: Any) -> Any:
         # Flask would redirect /prefix to /prefix/ by a full address, which is the wrong one behind a proxy.

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from flask import Blueprint, g, render_template, request
+from flask import Blueprint, g, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
 from tick import views
-from tick.errors import Invalid
+from tick.errors import Invalid, NotFound
 from tick.model import TASK_STATES, Hold, RunFilter, Status, TaskFilter
 from tick.web import auth, forms, present
 from tick.web.backend import admin, backend, number, page_of_runs, page_of_tasks
@@ -23,7 +23,8 @@ def render(template: str, **values: Any) -> str:
     verdict = values.pop("verdict", None) or admin().status(ticks_only=True)
     g.now = verdict.now
     shared = {"verdict": verdict, "zone": admin().timezone, "import_error": backend().import_error}
-    return render_template(template, **shared | values)
+    page = render_template(template, **shared | values)
+    return page.encode(errors="backslashreplace").decode()  # JSON parameters may hold half a surrogate pair
 
 
 @routes.get("/")
@@ -45,7 +46,13 @@ def schedule() -> ResponseReturnValue:
 
 @routes.get("/task")
 def task() -> ResponseReturnValue:
-    found = admin().task(request.args.get("name", ""))
+    name = request.args.get("name", "")
+    try:
+        found = admin().task(name)
+    except NotFound:
+        if name and admin().runs(RunFilter(task=name), limit=1, brief=True):  # all that is left of a finished one-off
+            return redirect(url_for("pages.history", task=name), 303)
+        raise
     view, runs = admin().view(found), admin().runs(RunFilter(task=found.name), limit=40, brief=True)
     related = admin().tasks(TaskFilter(search=found.name), limit=500) if found.hold == Hold.TEMPLATE else ()
     return render(

@@ -52,7 +52,7 @@ def clock(time: datetime | str, zone: str | None = None, seconds: bool = False) 
 def distance(time: datetime | str) -> str:
     seconds = round((local(time) - now()).total_seconds())
     rough = rough_duration(abs(seconds) if abs(seconds) < 60 else abs(seconds) // 60 * 60)
-    return f"in {rough}" if seconds > 0 else f"{rough} ago" if seconds else "now"
+    return f"in {rough}" if seconds > 0 else f"{rough} ago" if seconds else "just now"
 
 
 def sentence(text: object) -> str:
@@ -62,7 +62,7 @@ def sentence(text: object) -> str:
 
 def code(text: str) -> Markup:
     """Shows what a message has in backticks as code."""
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text)))
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 
 def timeline(tasks: Sequence[Task]) -> Timeline:
@@ -96,7 +96,7 @@ def install(templates: Environment) -> None:
         "code": code,
         "distance": distance,
         "duration": lambda seconds: rough_duration(seconds) if seconds is not None else "",
-        "json": lambda value: json.dumps(value, indent=2, ensure_ascii=False).encode(errors="replace").decode(),
+        "json": lambda value: json.dumps(value, indent=2, ensure_ascii=False),
         "plain": lambda text: _TERMINAL_CODES.sub("", text),
         "sentence": sentence,
     }

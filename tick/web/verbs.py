@@ -20,8 +20,7 @@ def _name() -> str:
 
 def done(notice: str, url: str | None = None, kind: str = "ok") -> ResponseReturnValue:
     flash(notice[:_LONGEST_NOTICE], kind)
-    response: ResponseReturnValue = auth.go_back(url or (url_for("pages.task", name=_name()) if _name() else None))
-    return response
+    return auth.go_back(url or (url_for("pages.task", name=_name()) if _name() else None))
 
 
 @routes.errorhandler(Conflict)

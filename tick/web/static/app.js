@@ -5,7 +5,7 @@ const main = document.querySelector("main");
 
 async function fetchPage(url, options) {
   const response = await fetch(url, options);
-  if (response.redirected) location.reload(); // the session has ended
+  if (response.redirected) location.reload(); // the session has ended, or the task is gone
   if (!response.ok || response.redirected) throw new Error(`status ${response.status}`);
   return new DOMParser().parseFromString(await response.text(), "text/html");
 }
