@@ -104,10 +104,13 @@ class Database:
                 connection.exec_driver_sql(self.backend.begin)
                 result = work(Tx(self, connection))
                 connection.exec_driver_sql("COMMIT")
-            except BaseException:
+            except BaseException as error:
                 try:
                     raw.rollback()
                 except Exception:
+                    connection.invalidate()
+                # A connection can stay read-only after its database is writable again, or has failed over.
+                if isinstance(error, sa.exc.DBAPIError) and not self.backend.busy(error.orig):
                     connection.invalidate()
                 raise
             return result
