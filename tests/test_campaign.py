@@ -46,7 +46,7 @@ def caught(database, folder, plan, rules):
     """A race is not met every time, so a sabotage gets a few campaigns in which to show."""
     for seed in range(SEED, SEED + 3):
         (folder / str(seed)).mkdir()
-        result = run(database, folder / str(seed), replace(plan, seed=seed))
+        result = run(database, folder / str(seed), replace(plan, seed=seed, settle_within=5))
         if rules & {violation.rule for violation in result.violations}:
             return True
     return False

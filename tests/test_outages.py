@@ -189,7 +189,7 @@ def test_an_account_that_may_not_create_tables_works_once_someone_has(site, data
     site.write_app(GATED)
     site.configure(database_url=account(database))
     stderr = site.tick("run", check=3).stderr
-    assert_refused(stderr, "denied")
+    assert_refused(stderr, "permission denied", "(1142,")
     assert "tick init" in stderr
     assert "tick schema" in stderr
     if way == "init":

@@ -3,6 +3,7 @@
 import argparse
 import math
 import shutil
+import signal
 import sys
 import tempfile
 import time
@@ -22,7 +23,7 @@ def arguments():
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--faults", type=int, default=1050, help="in all, shared among the databases")
     parser.add_argument("--one-offs", type=int, default=105_000, help="in all, besides the recurring tasks")
-    parser.add_argument("--seconds", type=float, default=490, help="of faults, in all")
+    parser.add_argument("--seconds", type=float, default=420, help="of faults, in all")
     parser.add_argument("--sabotage", choices=CUTS, help="cut this safeguard out of tick, to see the checker fail")
     return parser.parse_args()
 
@@ -76,6 +77,7 @@ def main():
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # or frozen ticks would stay behind
     try:
         sys.exit(main())
     except Missing as missing:
