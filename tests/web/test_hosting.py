@@ -84,7 +84,7 @@ def test_an_app_that_no_setting_names_is_found_even_where_python_is_embedded(lit
     script = (
         "import sys; sys.path.append('src'); sys.executable = '/usr/bin/uwsgi'; import tasks, tick.web;"
         "client = tick.web.create_app(tasks.app).test_client();"
-        "assert client.get('/ping', query_string={'wait': 1, 'password': tasks.app.settings.ping_password}).json['runs']"
+        "assert client.get('/ping?wait=1', auth=('', tasks.app.settings.ping_password)).json['runs']"
     )
     subprocess.run([sys.executable, "-c", script], cwd=lite.path, check=True)
     assert lite.ledger() == ["ran"]
