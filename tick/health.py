@@ -99,7 +99,8 @@ def _of_tasks(context: Context, now: datetime, alerting: bool) -> Iterator[Probl
             spec = context.policy(task)
         except Invalid:
             continue
-        if task.streak >= (spec.alert_after if alerting else 1) and task.mode == "auto" and task.hold != Hold.RETIRED:
+        watched = task.mode == "auto" and task.hold != Hold.RETIRED and not task.one_off  # a one-off has retries left
+        if watched and task.streak >= (spec.alert_after if alerting else 1):
             message = f"{name} is failing ({task.streak} in a row): {task.last_error}"
             yield Problem("failing", name, message, task=name)
         if task.claimed_at and (now - task.claimed_at).total_seconds() > _overlong_after(task, spec, task.claimed_at):

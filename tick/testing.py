@@ -16,11 +16,14 @@ from tick.model import Report, Run, RunFilter
 from tick.runner import run_tick
 from tick.schedule.durations import parse_duration
 from tick.schedule.times import parse_time
-from tick.settings import Settings
+from tick.settings import Settings, normalise_url
 
 
 class Simulation:
-    """While it is entered, `app` uses the throw-away database and this clock: for `enqueue` and `admin` too."""
+    """While it is entered, `app` uses the throw-away database and this clock: for `enqueue` and `admin` too.
+
+    Entering it is the first tick. Further keywords are settings; `database_url` names a database to use instead.
+    """
 
     def __init__(self, app: Tick, start: datetime | str = "now", *, timezone: str = "UTC", **settings: Any) -> None:
         self._app = app
@@ -32,11 +35,15 @@ class Simulation:
         self._folder = TemporaryDirectory(prefix="tick-")
         self._before = app._settings, app._context
         # Built directly, so that the developer's own settings file and variables cannot reach in.
-        url = f"sqlite:///{Path(self._folder.name, 'tick.db')}"
-        app._settings, app._context = Settings(database_url=url, budget=86400, **self._settings), None
+        url = normalise_url(self._settings.get("database_url", "tick.db"), Path(self._folder.name))
+        app._settings, app._context = replace(Settings(**self._settings), database_url=url, budget=86400), None
         context = app.open()
         app._context = replace(context, db=replace(context.db, clock=lambda: self.now))
-        self.tick()
+        try:
+            self.tick()
+        except BaseException:
+            self.__exit__()
+            raise
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -44,9 +51,9 @@ class Simulation:
         self._app._settings, self._app._context = self._before
         self._folder.cleanup()
 
-    def tick(self) -> Report:
+    def tick(self, trigger: str = "test") -> Report:
         """One tick at the present time. A bad declaration, supplier or observer raises."""
-        report = run_tick(self._app.open(), "test", once=True, inline=True)
+        report = run_tick(self._app.open(), trigger, once=True, inline=True)
         if report.problems:
             raise TickError("; ".join(report.problems))
         return report

@@ -17,6 +17,8 @@ from tick.store import leases
 from tick.store.database import Database
 from tick.work.jobs import Crew, clock
 
+_FOR_EVER = 1e9
+
 
 def _new_token() -> str:
     return os.urandom(16).hex()
@@ -61,7 +63,8 @@ class Keeper:
         """The token of this tick's lease of that length."""
         if seconds not in self._leases:
             lease, sent = _Lease(_new_token(), seconds), clock()
-            leases.begin(self._db, lease.token, self._db.settings.host, self._trigger, seconds)
+            length = _FOR_EVER if self._db.clock else seconds  # a simulated clock leaps, and no thread renews
+            leases.begin(self._db, lease.token, self._db.settings.host, self._trigger, length)
             self._renewed(lease, sent)
             self._leases[seconds] = lease
             if not self._db.clock:

@@ -141,7 +141,8 @@ class Tx:
     @property
     def clock(self) -> sa.ColumnElement[datetime]:
         if self.db.clock:
-            return sa.literal(self.db.clock(), tables.Time())
+            time = sa.literal(self.db.clock(), tables.Time())
+            return sa.func.timestamp(time, type_=time.type) if self.dialect == "mysql" else time
         return sa.literal_column(self.db.backend.now, tables.Time())
 
     def now(self) -> datetime:

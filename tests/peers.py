@@ -1,0 +1,38 @@
+"""Local servers for tasks and alerts to call."""
+
+import threading
+import time
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def answer(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
+        self.server.requests.append((self.command, self.path, self.headers, body))
+        status, chunks, pause = self.server.replies.get(self.path, (200, [b"fine"], 0))
+        self.send_response(status)
+        self.send_header("Location", "/elsewhere")
+        self.end_headers()
+        with suppress(OSError):
+            for chunk in chunks:
+                self.wfile.write(chunk)
+                time.sleep(pause)
+
+    do_GET = do_POST = do_PUT = answer
+
+    def log_message(self, *_):
+        pass
+
+
+@contextmanager
+def web_server():
+    """`replies` maps a path to a status, the chunks of a body, and a pause between them."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
+        server.requests, server.replies = [], {}
+        server.address = f"127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()

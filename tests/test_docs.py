@@ -1,0 +1,148 @@
+"""The examples in the README and the manual run."""
+
+import os
+import re
+import shutil
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+import sqlalchemy as sa
+
+from tests.peers import web_server
+from tick.cli.group import commands
+from tick.options import OPTIONS
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.S | re.M)
+
+
+def run(*command, **options):
+    env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"} | options.pop("env", {})
+    done = subprocess.run(command, capture_output=True, text=True, env=env, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("page", ["tasks", "workflows", "python", "cli", "alerts"])
+def test_a_pages_examples_run(page):
+    page = f"docs/{page}.md"
+    Path("example.py").write_text("\n".join(blocks(page, "python")))
+    run(sys.executable, "example.py")
+    run("sh", "-ec", "\n".join(blocks(page, "sh")))
+    database = Path.home() / ".local/share/tick/tick.db"
+    with closing(sqlite3.connect(database)) as connection:
+        connection.executescript("\n".join(blocks(page, "sql")))
+        assert connection.execute("SELECT COUNT(*) FROM tick_task WHERE hold = 'invalid'").fetchone() == (0,)
+    for settings in blocks(page, "toml"):
+        Path("example.toml").write_text(settings)
+        assert run("tick", "ls", "--config", "example.toml").startswith("NAME")
+
+
+def test_the_readmes_first_task_and_app_run():
+    first_task = blocks("README.md", "sh")[0].partition("pip install . && ")[2]
+    assert "1 ok" in run("sh", "-c", first_task)
+    Path("jobs.py").write_text(blocks("README.md", "python")[0])
+    Path("tick.toml").write_text(blocks("README.md", "toml")[0])
+    assert run("tick", "sync", "--database-url", "jobs.db") == "registered: backup, prune_sessions\n"
+
+
+def test_the_manual_covers_every_option_and_command():
+    tasks, cli = ((ROOT / "docs" / page).read_text() for page in ("tasks.md", "cli.md"))
+    assert [name for name in OPTIONS if f"`{name}`" not in tasks] == []
+    assert [name for name in commands.list_commands(None) if not re.search(rf"`{name}\b", cli)] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        file = page.parent / target if target else page
+        assert file.exists(), target
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", file.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+
+
+@pytest.mark.databases("sqlite", "postgresql")
+@pytest.mark.parametrize("at_import", [False, True])
+def test_the_django_recipe(site, at_import):
+    url = sa.make_url(site.database.url)
+    settings = {"ENGINE": f"django.db.backends.{'sqlite3' if site.database.kind == 'sqlite' else 'postgresql'}"}
+    settings |= {"NAME": url.database, "HOST": url.host, "PORT": url.port, "USER": url.username}
+    settings |= {"PASSWORD": url.password, "CONN_MAX_AGE": 60, "CONN_HEALTH_CHECKS": True}
+    (site.path / "shop").mkdir()
+    (site.path / "shop/settings.py").write_text(
+        f"DATABASES = {{'default': {settings}}}\nINSTALLED_APPS = ['django.contrib.auth', 'django.contrib.contenttypes']"
+    )
+    extra = """
+@app.task(every="1h")
+def drop_own_connection():
+    connection.ensure_connection()
+    connection.connection.close()
+"""
+    extra += "set_up_django(); connection.ensure_connection()" * at_import
+    (site.path / "jobs.py").write_text(blocks("docs/django.md", "python")[0] + extra * (site.database.kind != "sqlite"))
+    site.configure(app="jobs:app")
+    site.tick("init")
+    script = """
+import contextlib, django.core.management, jobs
+jobs.set_up_django()
+django.core.management.call_command("migrate", verbosity=0)
+for name in ("ada", "bo"):
+    jobs.sign_up(name)
+with contextlib.suppress(KeyError), jobs.transaction.atomic():
+    jobs.sign_up("rolled back")
+    raise KeyError
+"""
+    run(sys.executable, "-c", script, cwd=site.path)
+    site.tick("run", "--workers", 2 if at_import else 1)
+    assert sorted(run["result"] for run in site.runs() if run["action"] == "welcome") == [
+        '"Welcome, ada"',
+        '"Welcome, bo"',
+    ]
+
+
+@pytest.mark.databases("sqlite", "postgresql", "mariadb")
+def test_the_blog(site):
+    shutil.copy(ROOT / "docs/examples/blog.py", site.path)
+    site.configure(app="blog:app", env_file="blog.env")
+    sql = site.database.sql
+    sql("CREATE TABLE posts (title VARCHAR(99) PRIMARY KEY, referrer VARCHAR(99))")
+    for table in ("stats", "sessions"):
+        sql(f"CREATE TABLE {table} (seen BIGINT)")
+        sql(f"INSERT INTO {table} VALUES (0), (:now)", now=int(time.time()))
+    for host in ("web1", "web2"):
+        (site.path / f"{host}.log").write_text(host)
+    with web_server() as server:
+        url = f"http://{server.address}"
+        server.replies |= {"/blocklist": (200, [b"spam.example"], 0), "/fan": (200, [b"I read Hello"], 0)}
+        (site.path / "blog.env").write_text(f"BLOG_HOME={site.path}\nBLOG_BLOCKLIST_URL={url}/blocklist\n")
+        site.tick("sync")
+        script = f"""
+import contextlib, sqlalchemy, blog
+blog.app.init()
+for directory in ("first", "duplicate"):
+    with contextlib.suppress(sqlalchemy.exc.IntegrityError):
+        blog.publish("Hello", ["{url}/" + directory], "{url}/fan")
+"""
+        run(sys.executable, "-c", script, cwd=site.path, env={"BLOG_HOME": str(site.path)})
+        sql("UPDATE tick_task SET next_run_at = '2020-01-01 03:00:00' WHERE cron IS NOT NULL")
+        site.tick("run", env={"TICK_HOST": "web1"})
+        site.tick("wake", "renew_certificate")
+        site.tick("run", env={"TICK_HOST": "web2"})
+    assert sorted(path for _, path, _, _ in server.requests) == ["/blocklist", "/fan", "/first"]
+    assert sql("SELECT referrer FROM posts") == [(f"{url}/fan",)] and len(sql("SELECT * FROM sessions")) == 1
+    assert (site.path / "index.html").read_text() == "<h2>Hello</h2><p>1 views</p>"
+    assert (site.path / "blocklist.txt").read_text() == "spam.example"
+    assert [run["status"] for run in site.runs("renew_certificate")] == ["ok", "skipped"]
+    for host in ("web1", "web2"):
+        assert (site.path / f"{host}.log.1").read_text() == host
+        assert [run["host"] for run in site.runs(f"rotate_logs@{host}")] == [host]
