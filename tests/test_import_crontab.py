@@ -232,3 +232,9 @@ def test_any_other_tick_leaves_the_task_and_says_so(lite):
     assert "as root" in tick("trigger", name)[1]
     assert "needs a tick that runs as root" in tick("show", name)[1]
     assert lite.runs() == []
+
+
+def test_another_users_crontab_runs_as_them_and_does_not_gain_our_tick_line(lite):
+    report = imported(lite, "@reboot a\n@daily b\n", "--user", "nobody")
+    assert (report["tasks"][0]["user"], report["crontab"]) == ("nobody", "@reboot a\n")
+    assert "tick install --write" in report["notes"][-1]

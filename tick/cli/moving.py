@@ -85,7 +85,10 @@ def import_crontab(file: BinaryIO, dry_run: bool, as_json: bool, **flags: Any) -
         plan = crontab.store(admin, plan, dry_run=dry_run)
     found = launch(app.settings)
     remaining = cronfile.without(text, plan.tasks)
-    remaining = cronfile.with_line(remaining, found.line(None if origin.user else account()[0]))
+    if origin.user in (None, me := account()[0]):
+        remaining = cronfile.with_line(remaining, found.line(None if origin.user else me))
+    else:  # that line has this user's paths and settings
+        plan.notes.append(f"the line that starts tick belongs in the crontab of {me}; `tick install --write` adds it")
     report = {
         "tasks": [
             {"line": number, "new": number not in plan.present, "command": values["params"]["command"]}

@@ -83,7 +83,7 @@ def _value(name: str, text: str) -> str:
 
 def _entry(number: int, line: str, system: bool, variables: Mapping[str, str]) -> Entry:
     if not re.match(r"[0-9*@?]", line):
-        raise Invalid("it is neither a comment, NAME=value, nor a schedule and a command")
+        raise Invalid(f"it starts with {line[0]!r}, and is neither a comment, NAME=value, nor a schedule and a command")
     times = 1 if line.startswith("@") else 5
     *fields, rest = re.split(r"[ \t]+", line, maxsplit=times + system)
     command, stdin = split_input(rest)

@@ -62,7 +62,7 @@ def read(text: str, *, for_sqlite: bool) -> Export:
         raise Invalid(f"this is not the JSON that `tick export` writes, or it was cut short: {error}") from None
     if not isinstance(document, dict) or document.get("format") != FORMAT or type(document.get("tasks")) is not list:
         raise Invalid(f'this JSON was not written by `tick export`: it lacks "format": "{FORMAT}" or a list of "tasks"')
-    if str(document.get("version")) != str(VERSION):
+    if document.get("version") not in (VERSION, str(VERSION)):
         raise Invalid(f"the export has version {document.get('version')!r}, and this tick reads {VERSION}; upgrade it")
     rows: dict[str, Changes] = {}
     mistakes = []
@@ -105,6 +105,7 @@ def _storable(name: str, value: Any) -> Any:
             pass
         raise Invalid(f"{name} {value!r:.40} is not a time with an offset, such as 2027-03-01T09:00:00+00:00")
     if bits := _BITS.get(type(kind)):
+        value = int(value) if isinstance(value, float) and value.is_integer() else value
         if type(value) is not int or value.bit_length() >= bits:
             raise Invalid(f"{name} {value!r:.40} is not a whole number that fits in {bits} bits")
         return value
