@@ -424,10 +424,12 @@ class Proxy:
     """An unreliable network in front of a server: connect to `proxy.url(url)` instead of `url`.
 
     `delay`, which may be changed at any time, is the number of seconds added to each round trip.
+    With `delay_only` set, only requests that hold those bytes are delayed.
     """
 
     def __init__(self, server, delay=0.0):
         self.delay = delay
+        self.delay_only = b""
         self._target = (HOST, server.port)
         self._listener = socket.create_server((HOST, 0))
         self.port = self._listener.getsockname()[1]
@@ -493,7 +495,7 @@ class Proxy:
     def _pump(self, source, sink, delayed):
         with contextlib.suppress(OSError):
             while data := source.recv(1 << 18):
-                if delayed and self.delay:
+                if delayed and self.delay and self.delay_only in data:
                     time.sleep(self.delay)
                 self._flowing.wait()
                 sink.sendall(data)

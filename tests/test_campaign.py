@@ -61,7 +61,7 @@ def test_the_checker_catches_a_tick_without_the_token_check(database, tmp_path):
 
 @pytest.mark.databases("myisam")
 def test_the_checker_catches_a_lock_table_without_reread_and_version_check(database, tmp_path):
-    plan = campaign.Plan(SEED, faults=8, one_offs=200, seconds=6, only=(faults.slow_network,), sabotage="reread")
+    plan = campaign.Plan(SEED, faults=8, one_offs=200, seconds=6, only=(faults.stall_locking,), sabotage="reread")
     assert caught(database, tmp_path, plan, {"repeat", "early"})
 
 

@@ -118,12 +118,21 @@ def black_hole(fleet, random):
     return True
 
 
-def slow_network(fleet, random):
+def _delay(fleet, random, seconds, only=b""):
     with _network(fleet, random) as proxy:
-        proxy.delay = random.uniform(0.01, 0.06)
+        proxy.delay_only, proxy.delay = only, seconds
         time.sleep(random.uniform(1, 3))
         proxy.delay = 0
     return True
+
+
+def slow_network(fleet, random):
+    return _delay(fleet, random, random.uniform(0.01, 0.06))
+
+
+def stall_locking(fleet, random):
+    """Between seeing a task due and locking it, a tick is held up for long enough that another has run it."""
+    return _delay(fleet, random, random.uniform(0.3, 0.6), b"INSERT INTO tick_lock")
 
 
 def drop_connections(fleet, random):
@@ -178,8 +187,9 @@ def weights(kind):
     """The faults that can befall this kind of database, and how often."""
     if kind == "sqlite":  # no network, no server, and the host's clock is the database's
         return _PROCESSES
-    # MyISAM does not itself survive a crash of its server.
-    return {f: n for f, n in (_PROCESSES | _SERVERS).items() if (kind, f) != ("myisam", kill_server)}
+    if kind == "myisam":  # it does not itself survive a crash of its server
+        return {f: n for f, n in (_PROCESSES | _SERVERS).items() if f is not kill_server} | {stall_locking: 3}
+    return _PROCESSES | _SERVERS
 
 
 def deal(weights, random):
