@@ -61,7 +61,8 @@ def test_the_checker_catches_a_tick_without_the_token_check(database, tmp_path):
 
 @pytest.mark.databases("myisam")
 def test_the_checker_catches_a_lock_table_without_reread_and_version_check(database, tmp_path):
-    plan = campaign.Plan(SEED, faults=8, one_offs=200, seconds=6, only=(faults.stall_locking,), sabotage="reread")
+    # One-offs would keep the stalled tick busy, out of step with the slots that the others race for.
+    plan = campaign.Plan(SEED, faults=6, one_offs=0, seconds=6, only=(faults.stall_locking,), sabotage="reread")
     assert caught(database, tmp_path, plan, {"repeat", "early"})
 
 
