@@ -57,7 +57,7 @@ def test_eight_ticks_share_two_thousand_tasks_and_run_each_once(site, app):
             note(number)
             time.sleep(0.01)
 
-        import tick.runner
+        import tick.duties.hiring, tick.duties.loop
         Path(f"ready-{os.getpid()}").touch()
         while len(list(Path().glob("ready-*"))) < 8:
             time.sleep(0.05)

@@ -182,4 +182,4 @@ def test_an_idle_tick_imports_only_what_it_uses(site):
         "tick.work.crew",
         "tick.admin",
     }
-    assert "sqlalchemy" in imported and not heavy & imported
+    assert "tick.store.routine" in imported and not {"sqlalchemy", *heavy} & imported

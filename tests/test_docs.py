@@ -79,9 +79,8 @@ def test_the_django_recipe(site, at_import):
     settings |= {"NAME": url.database, "HOST": url.host, "PORT": url.port, "USER": url.username}
     settings |= {"PASSWORD": url.password, "CONN_MAX_AGE": 60, "CONN_HEALTH_CHECKS": True}
     (site.path / "shop").mkdir()
-    (site.path / "shop/settings.py").write_text(
-        f"DATABASES = {{'default': {settings}}}\nINSTALLED_APPS = ['django.contrib.auth', 'django.contrib.contenttypes']"
-    )
+    installed = ["django.contrib.auth", "django.contrib.contenttypes"]
+    (site.path / "shop/settings.py").write_text(f"DATABASES = {{'default': {settings}}}\nINSTALLED_APPS = {installed}")
     extra = """
 @app.task(every="1h")
 def drop_own_connection():

@@ -9,12 +9,13 @@ from tick.errors import Invalid
 from tick.model import Task
 from tick.work.capture import Capture
 
+PLAUSIBLE = st.sampled_from(["5 min", " SKIP ", "@daily", "europe/paris", "a, b", "*", '{"a": 1}', "3", "yes", "[1]"])
+TEXT = st.text(st.characters(), max_size=12) | st.binary(max_size=4)
 ANYTHING = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.characters(), max_size=12) | st.binary(max_size=4)
-    | st.sampled_from(["5 min", " SKIP ", "@daily", "europe/paris", "a, b", "*", '{"a": 1}', "3", "yes", "[1]"]),
+    PLAUSIBLE | TEXT | st.none() | st.booleans() | st.integers() | st.floats(),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=3), inner, max_size=3),
     max_leaves=4,
-)  # fmt: skip
+)
 
 
 @pytest.mark.parametrize("name", [name for name in options.OPTIONS if name != "at"])

@@ -18,6 +18,7 @@ from tick.model import (
     Claim,
     Hold,
     Outcome,
+    Owner,
     Run,
     RunFilter,
     Slot,
@@ -30,7 +31,7 @@ from tick.model import (
 from tick.registry import BUILT_IN, NEEDS_PERMISSION, Action
 from tick.schedule import slots
 from tick.schedule.durations import parse_duration
-from tick.store import database, leases, meta, runs, tasks
+from tick.store import database, leases, meta, routine, runs, tasks
 
 _WHAT_RUNS = ("action", "params", "when", "user", "hosts")
 
@@ -310,7 +311,7 @@ class Admin:
         now = self.now()
         claim = Claim(found[0], Spec(), Slot(found[0].slot or now))
         outcome = Outcome(Status.CANCELLED, now, error="cancelled before it started")
-        runs.add(self._db, [runs.of(("", self.context.settings.host, "manual"), claim, outcome)])
+        runs.add(self._db, [runs.of(Owner("", self.context.settings.host, "manual"), claim, outcome)])
         return False
 
     # Running
@@ -348,10 +349,10 @@ class Admin:
 
     def sync(self) -> declared.Synced:
         """Makes this code's declarations the ones that stand, now. Suppliers are asked by the next tick."""
-        version = declared.app_fingerprint(self.context)
+        version = self.context.fingerprint()
         if not version or not self.context.app:
             raise BadSettings("there is no app to take declarations from; set `app` to module:attribute")
-        meta.see_fingerprint(self._db, self.context.app, version, as_newest=True)
+        routine.see_fingerprint(self._db, self.context.app, version, self.now(), as_newest=True)
         for _ in range(50):
             if synced := declared.sync_app(self.context, version):
                 with Shift(self.context, "manual") as shift:
@@ -366,7 +367,7 @@ class Admin:
 
     def secret(self) -> str:
         """A random value that all hosts of this database share."""
-        return meta.read(self._db).get("secret") or meta.keep_first(self._db, "secret", os.urandom(32).hex())
+        return routine.read_meta(self._db).get("secret") or meta.keep_first(self._db, "secret", os.urandom(32).hex())
 
 
 def _refuse_unstorable(*texts: str | None) -> None:

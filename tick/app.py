@@ -15,7 +15,7 @@ from tick.model import Report
 from tick.registry import Registry
 from tick.settings import Settings, load_settings
 
-if TYPE_CHECKING:  # importing an app should cost little: SQLAlchemy waits until the database is first used
+if TYPE_CHECKING:  # importing an app should cost little: the store waits until the database is first used
     from tick.admin import Admin
     from tick.duties.context import Context
 
@@ -68,12 +68,12 @@ class Tick(Registry):
         if self._context is None or engine:
             from tick.duties.context import Context
             from tick.store.database import Database
-            from tick.store.schema import open_database
+            from tick.store.opening import open_database
 
             with self._opening:
                 if self._context is None or engine:
                     self.close()
-                    db = Database.of(self.settings)
+                    db = Database(self.settings)
                     try:
                         open_database(db.with_patience(patience), create=create, engine=engine)
                     except BaseException:
@@ -115,8 +115,8 @@ class Tick(Registry):
         if workers is not None or budget is not None:
             given = {key: value for key, value in (("workers", workers), ("budget", budget)) if value is not None}
             parsed = load_settings(self._config, **self._overrides | given)
-            settings = replace(context.settings, workers=parsed.workers, budget=parsed.budget)
-            context = replace(context, db=replace(context.db, settings=settings))
+            context = context.with_patience(context.db.patience)
+            context.db.settings = replace(context.settings, workers=parsed.workers, budget=parsed.budget)
         return run_tick(context, trigger, once=once, on_progress=on_progress)
 
     def enqueue(
@@ -188,23 +188,28 @@ def _module_name(namespace: Mapping[str, Any]) -> str:
     return name
 
 
-def without_app(settings: Settings) -> Tick:
-    """Stands in where there is no app: it declares nothing, and so retires nothing."""
+def load_app(config: str | Path | None = None, **overrides: Any) -> tuple[Tick, BadSettings | None]:
+    """The app that the settings name, with `overrides` laid over its own settings.
+
+    Without one, a stand-in declares nothing and so retires nothing. It also comes, with the error, when the import
+    fails but the settings name the database: a broken deploy must not keep stored commands from running, nor an
+    operator from looking and pausing.
+    """
+    settings, error = load_settings(config, **overrides), None
+    if settings.app:
+        if settings.file:  # for whatever reads the settings while the app is being imported
+            os.environ["TICK_CONFIG"] = str(settings.file)
+        try:
+            app = _import_app(settings.app, settings.folder)
+            app.configure(config, **overrides)
+            return app, None
+        except BadSettings as failure:
+            if settings.default_database:
+                raise
+            settings, error = replace(settings, heartbeat_url=None), failure
     app = Tick()
     app.name, app._settings = None, settings
-    return app
-
-
-def load_app(config: str | Path | None = None, **overrides: Any) -> Tick:
-    """The app that the settings name. `overrides` go before the app's own settings."""
-    settings = load_settings(config, **overrides)
-    if settings.app is None:
-        return without_app(settings)
-    if settings.file:  # for whatever reads the settings while the app is being imported
-        os.environ["TICK_CONFIG"] = str(settings.file)
-    app = _import_app(settings.app, settings.folder)
-    app.configure(config, **overrides)
-    return app
+    return app, error
 
 
 def _import_app(target: str, folder: Path) -> Tick:

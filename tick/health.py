@@ -12,7 +12,7 @@ from tick.model import Hold, Host, Problem, Spec, Task
 from tick.registry import NEEDS_PERMISSION
 from tick.schedule import slots
 from tick.schedule.durations import rough_duration
-from tick.store import database, leases, meta, runs, tasks
+from tick.store import database, leases, meta, routine, runs, tasks
 
 ALERTED = ("failing", "overdue", "overlong", "invalid", "given_up", "unknown_action", "declaration", "abandoned")
 """The kinds of problem that alert channels hear of."""
@@ -38,7 +38,7 @@ class Verdict:
 def judge(context: Context, *, alerting: bool = False, ticks_only: bool = False) -> Verdict:
     """With `alerting`, a task counts as failing only after its `alert_after` failures. `ticks_only` reads no task."""
     db = context.db
-    now, stored, hosts = database.now(db), meta.read(db), meta.hosts(db)
+    now, stored, hosts = database.now(db), routine.read_meta(db), meta.hosts(db)
     late = now - timedelta(seconds=context.settings.late_after)
     paused, silenced = (datetime.fromisoformat(stored[k]) if k in stored else None for k in ("paused", "silenced"))
     live = [host for host in hosts if host.last_tick_at >= late]

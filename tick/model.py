@@ -189,6 +189,14 @@ class Slot(NamedTuple):
     too_late: bool = False
 
 
+class Owner(NamedTuple):
+    """Who holds a claim."""
+
+    token: str
+    host: str
+    trigger: str
+
+
 class Claim(NamedTuple):
     task: Task
     spec: Spec

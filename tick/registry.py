@@ -6,15 +6,17 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from tick import options as task_options
 from tick.errors import Invalid
-from tick.events import Event
 from tick.model import EVERY_HOST, Values
 
+if TYPE_CHECKING:
+    from tick.events import Event
+
 F = TypeVar("F", bound=Callable[..., Any])
-E = TypeVar("E", bound=Event)
+E = TypeVar("E", bound="Event")
 Condition = Callable[[], Any] | str
 Supplier = Callable[[], Iterable[Mapping[str, Any]]]
 

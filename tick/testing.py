@@ -37,8 +37,7 @@ class Simulation:
         # Built directly, so that the developer's own settings file and variables cannot reach in.
         url = normalise_url(self._settings.get("database_url", "tick.db"), Path(self._folder.name))
         app._settings, app._context = replace(Settings(**self._settings), database_url=url, budget=86400), None
-        context = app.open()
-        app._context = replace(context, db=replace(context.db, clock=lambda: self.now))
+        app.open().db.clock = lambda: self.now
         try:
             self.tick()
         except BaseException:

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from tick.actions.params import expect_text, refuse
 from tick.errors import RunFailed
+from tick.store import backends
 from tick.store.database import Database
 
 ROWS_SHOWN = 100
@@ -22,12 +23,8 @@ def run(
     transaction: bool = True,
 ) -> dict[str, int]:
     """Runs a statement, or a list of them in one transaction. `values` fills :name places."""
-    url = sa.make_url(_url(db, database))
-    if url.get_backend_name() == "sqlite":
-        url = url.set(database=f"file:{url.database}", query={"mode": "rw", "uri": "true", "timeout": "30"})
-    arguments = {"prepare_threshold": None, "connect_timeout": 10} if url.get_backend_name() == "postgresql" else {}
     # A connection of its own: the user's SQL must not be bound by the short lock waits of tick's.
-    engine = sa.create_engine(url, poolclass=sa.NullPool, hide_parameters=True, connect_args=arguments)
+    engine = backends.create_engine(_url(db, database))
     count = 0
     try:
         with engine.connect() as connection:

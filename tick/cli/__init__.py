@@ -11,10 +11,11 @@ def main() -> NoReturn:
     gc.disable()
     from tick.cli import exits
 
-    if sys.argv[1:] == ["run"]:  # the crontab line has nothing to parse
+    words = sys.argv[1:]
+    if words == ["run"] or (words[:2] == ["run", "--config"] and len(words) == 3):  # the crontab line needs no parser
         from tick.cli.ticking import tick_now
 
-        code = exits.guarded(lambda: tick_now({}))
+        code = exits.guarded(lambda: tick_now({"config": words[2]} if words[2:] else {}))
     else:
         from tick.cli.group import invoke
 

@@ -8,7 +8,8 @@ import click
 from tick.cli import exits
 from tick.cli.common import get_admin, get_app, json_option, print_json, settings_options
 from tick.cli.ticking import show_log
-from tick.store.schema import DIALECTS, ENGINES, ddl
+from tick.store.opening import ENGINES
+from tick.store.schema import DIALECTS, ddl
 
 _engine = click.option("--engine", metavar="|".join(ENGINES), help="The storage engine, for MySQL and MariaDB.")
 

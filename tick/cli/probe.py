@@ -45,12 +45,14 @@ def facts_of(app: Tick) -> dict[str, str]:
 
 def start_up(depth: str) -> StartUp:
     try:
-        app = load_app(**given_settings())
+        app, error = load_app(**given_settings())
+        if error:
+            raise error
         if depth == "database" and not missing_file(app.settings):
             app.open()
             app.close()
-    except TickError as error:
-        return StartUp(error=str(error))
+    except TickError as failure:
+        return StartUp(error=str(failure))
     return StartUp(facts_of(app))
 
 

@@ -53,8 +53,6 @@ def tick_now(
     app, error = loading.load(given)
     if error:
         exits.complain(error)
-    from tick import runner  # noqa: F401
-
     app.open(create=app.name is not None)
     loading.imports_done()
     terminal = sys.stdout.isatty()

@@ -12,7 +12,7 @@ from tick.duties.picking import is_for, limit_locks, own_user
 from tick.duties.shift import Shift
 from tick.errors import Conflict, Invalid, Unavailable
 from tick.model import FAILURES, Claim, Hold, Outcome, Run, Slot, Spec, Status, Task
-from tick.store import claims, database, leases, meta, runs, tasks
+from tick.store import claims, database, leases, routine, runs, tasks
 from tick.work.jobs import clock
 
 
@@ -27,7 +27,7 @@ def runnable(context: Context, name: str) -> Task:
         raise Conflict(f"{task.name} is already running")
     if task.mode == "disabled":
         raise Conflict(f"{task.name} is disabled; resume or pause it first")
-    if "paused" in meta.read(db):
+    if "paused" in routine.read_meta(db):
         raise Conflict("everything is paused; run `tick resume --all` first")
     _check_here(context, context.spec(options.values_of(task)))
     return task

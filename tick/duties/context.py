@@ -1,24 +1,30 @@
 """What every use case works with: one app's code and its database."""
 
-from dataclasses import dataclass, field
 from typing import Any
 
 from tick import actions, options
 from tick.errors import Invalid
 from tick.model import Spec, Task, Values
-from tick.registry import BUILT_IN, NEEDS_PERMISSION, Action, Registry
+from tick.registry import BUILT_IN, NEEDS_PERMISSION, Action, Registry, fingerprint
 from tick.settings import Settings
 from tick.store.database import Database
 
 _MOST_POLICIES = 10_000
 
 
-@dataclass(frozen=True)
 class Context:
-    app: str | None  # None without an app, which is not the same as an app that declares nothing
-    registry: Registry
-    db: Database
-    _policies: dict[tuple[Any, ...], Spec] = field(default_factory=dict)
+    def __init__(self, app: str | None, registry: Registry, db: Database) -> None:
+        self.app = app  # None without an app, which is not the same as an app that declares nothing
+        self.registry = registry
+        self.db = db
+        self._policies: dict[tuple[Any, ...], Spec] = {}
+
+    def with_patience(self, seconds: float) -> "Context":
+        return Context(self.app, self.registry, self.db.with_patience(seconds))
+
+    def fingerprint(self) -> str | None:
+        registry = self.registry
+        return self.app and fingerprint(registry.declarations, list(registry.suppliers), self.settings.timezone)
 
     @property
     def settings(self) -> Settings:

@@ -10,7 +10,7 @@ from tick.duties.context import Context
 from tick.errors import Invalid
 from tick.model import NAME_LIMIT, Changes, Hold, Task, Values
 from tick.store import tasks
-from tick.store.tables import Lane
+from tick.store.lanes import Lane
 
 
 def copy_name(template: str, host: str) -> str:

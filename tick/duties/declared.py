@@ -12,7 +12,7 @@ from tick.duties.keeper import errand
 from tick.errors import Invalid, TickError
 from tick.model import EVERY_HOST, Changes, Hold, Spec, Task, Values
 from tick.registry import fingerprint
-from tick.store import bulk, database, leases, meta, tasks
+from tick.store import bulk, database, leases, meta, routine, tasks
 
 Declarations = Mapping[str, Mapping[str, Any]]
 
@@ -25,17 +25,8 @@ class Synced:
     problems: list[str] = field(default_factory=list)
 
 
-def app_fingerprint(context: Context) -> str | None:
-    registry = context.registry
-    return context.app and fingerprint(registry.declarations, list(registry.suppliers), context.settings.timezone)
-
-
 def supplier_owner(context: Context, supplier: str) -> str:
     return f"{context.app}/{supplier}"[:180]
-
-
-def is_applied(stored: Mapping[str, str], owner: str, version: str) -> bool:
-    return stored.get(f"applied:{owner}") == version
 
 
 def note_problem(context: Context, owner: str, problems: list[str]) -> None:
@@ -50,7 +41,7 @@ def sync_app(context: Context, version: str) -> Synced | None:
     def work(synced: Synced, keep_lease: Callable[[], object]) -> None:
         _reconcile(context, app, context.registry.declarations, synced, keep_lease)
         kept = {supplier_owner(context, name) for name in context.registry.suppliers}
-        known = {*tasks.owners(context.db), *(key.removeprefix("problem:") for key in meta.read(context.db))}
+        known = {*tasks.owners(context.db), *(key.removeprefix("problem:") for key in routine.read_meta(context.db))}
         for owner in known:
             if owner.startswith(f"{app}/") and owner not in kept:
                 _reconcile(context, owner, {}, synced, keep_lease)
@@ -64,8 +55,8 @@ def sync_supplier(context: Context, supplier: str, supplied: list[dict[str, Any]
     owner = supplier_owner(context, supplier)
     shared = context.registry.suppliers[supplier][1]
     version = fingerprint(supplied, context.settings.timezone)
-    stored = meta.read(context.db)
-    if is_applied(stored, owner, version) and f"problem:{owner}" not in stored:
+    stored = routine.read_meta(context.db)
+    if stored.get(f"applied:{owner}") == version and f"problem:{owner}" not in stored:
         return Synced()
     prefix = f"{shared['plugin']}." if shared.get("plugin") else ""
     declarations: dict[str, Values] = {}

@@ -8,7 +8,7 @@ from tick.duties.context import Context
 from tick.errors import Invalid
 from tick.model import EVERY_HOST, Hold, Spec, Task
 from tick.store import tasks
-from tick.store.tables import Lane
+from tick.store.lanes import Lane
 
 
 def parents_of(task: Task) -> tuple[str, ...]:

@@ -3,16 +3,15 @@
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from itertools import count
 
 from tick.duties.recovery import updater
 from tick.duties.shift import Shift
-from tick.events import RunStarted
-from tick.model import Claim, Outcome, Slot, Spec, Status, Task
+from tick.model import Claim, Outcome, Owner, Slot, Spec, Status, Task
 from tick.store import claims, leases
-from tick.store.claims import Ending, Owner
+from tick.store.claims import Ending
 from tick.work.jobs import TERMINATED, CrewLost, Job, Order, Progress, Result, clock
 
 MOST_IN_BATCH = 1000
@@ -45,7 +44,7 @@ class _Unsaved:
 class Dispatcher:
     def __init__(self, shift: Shift, on_output: Callable[[bytes], object] | None = None) -> None:
         self._shift, self._on_output = shift, on_output
-        self.context = replace(shift.context, db=shift.context.db.with_patience(0))
+        self.context = shift.context.with_patience(0)
         self.capacity = shift.context.settings.workers
         self.sizes: dict[str, int] = {}  # by action: how many make a batch
         self.recurring_ended = False  # since someone last reset this
@@ -147,7 +146,7 @@ class Dispatcher:
         unsaved, epoch = self._unsaved[batch.owner], batch.epoch
         if progress.streamed and self._on_output:
             self._on_output(progress.streamed)
-        observed = self._shift.observed
+        observed = self._shift.observers
         for status, started, duration, error, value, later, output in progress.results:
             claim = batch.claims.popleft()
             if batch.running:
@@ -178,7 +177,8 @@ class Dispatcher:
             self._shift.problem(f"{progress.trouble}; going on with {self.capacity}")
 
     def _tell_started(self, claim: Claim) -> None:
-        self._shift.tell(RunStarted, claim.task.name, claim.slot.scheduled_for, claim.task.attempts + 1)
+        if self._shift.observers:
+            self._shift.observers.run_started(claim)
 
     def _close(self, id: int) -> None:
         batch = self._batches.pop(id)

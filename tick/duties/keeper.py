@@ -83,11 +83,16 @@ class Keeper:
         now = clock()
         return not self._db.clock and any(lease.lapsed or now >= lease.deadline for lease in self._leases.values())
 
-    def close(self) -> None:
+    def stop(self) -> None:
         with self._guard:
             self._closed.set()
         for thread in self._threads:
             thread.join(0.5)
+
+    def release(self, *, in_doubt: bool) -> None:
+        for token in self.tokens:
+            with suppress(Unavailable):  # it expires by itself
+                (leases.abandon if in_doubt else leases.end)(self._db.with_patience(5), token)
 
     def _repeat(self, step: Callable[[_Lease], None], lease: _Lease) -> None:
         # Renewals go on after a lapse: results that are still to be saved stay ours while nobody has taken over.

@@ -7,7 +7,9 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tick import events
 from tick.events import Event
+from tick.model import Claim, Report, Run
 
 PATIENCE = 10.0
 """Seconds that one call may take before the tick stops waiting for observers."""
@@ -17,9 +19,9 @@ _BACKLOG = 10_000
 
 class Observers:
     def __init__(
-        self, observers: Sequence[tuple[type[Event], Callable[[Any], object]]], report: Callable[[str], None]
+        self, host: str, observers: Sequence[tuple[type[Event], Callable[[Any], object]]], report: Callable[[str], None]
     ) -> None:
-        self._observers, self._report = observers, report
+        self._host, self._observers, self._report = host, observers, report
         self._queue: queue.Queue[Event | None] = queue.Queue(_BACKLOG)
         self._calls = 0
         self._calling = ""
@@ -27,7 +29,24 @@ class Observers:
         self._thread = threading.Thread(target=self._deliver, daemon=True)
         self._thread.start()
 
-    def tell(self, event: Event | None) -> None:
+    def tick_started(self, trigger: str) -> None:
+        self._tell(events.TickStarted(self._host, trigger))
+
+    def tick_stopped(self, report: Report) -> None:
+        self._tell(events.TickStopped(self._host, report))
+
+    def run_started(self, claim: Claim) -> None:
+        self._tell(events.RunStarted(self._host, claim.task.name, claim.slot.scheduled_for, claim.task.attempts + 1))
+
+    def run_finished(self, run: Run) -> None:
+        self._tell(events.RunFinished(self._host, run))
+
+    def synced(self, registered: Sequence[str], retired: Sequence[str]) -> None:
+        for kind, names in ((events.TaskRegistered, registered), (events.TaskRetired, retired)):
+            for name in names:
+                self._tell(kind(self._host, name))
+
+    def _tell(self, event: Event | None) -> None:
         if self._hung or (event and not any(isinstance(event, kind) for kind, _ in self._observers)):
             return
         try:
@@ -36,7 +55,7 @@ class Observers:
             self._give_up()
 
     def close(self) -> None:
-        self.tell(None)
+        self._tell(None)
         while self._thread.is_alive() and not self._hung:
             calls = self._calls
             self._thread.join(PATIENCE)

@@ -12,13 +12,13 @@ from tick.duties import planning
 from tick.duties.dispatch import BATCH_BYTES, Dispatcher
 from tick.duties.shift import Shift
 from tick.errors import Invalid
-from tick.model import Claim, Outcome, Spec, Status, Task
+from tick.model import Claim, Outcome, Owner, Spec, Status, Task
 from tick.schedule import slots
 from tick.schedule.durations import format_duration
 from tick.store import due, leases
-from tick.store.claims import Owner
-from tick.store.due import Candidate, Reach, Survey
-from tick.store.tables import LAST_RECURRING_LANE, ORDINARY_LANES, Lane
+from tick.store.due import Candidate, Reach
+from tick.store.lanes import ORDINARY_LANES, RECURRING_LANES, Lane
+from tick.store.routine import Survey
 
 MOST_HELD = 4000
 """Claims at once. It bounds memory, and how many tasks one crash can touch."""
@@ -75,12 +75,10 @@ class Picker:
         if suspects_due and heads[Lane.SUSPECT] < now - _SUSPECTS_WAIT and now.minute % 2:
             self._claim_suspect(reach, now, epoch)
         # One-offs leave a worker free for a recurring task that falls due while this tick is claiming.
-        coming = any(
-            lane in ORDINARY_LANES and lane <= LAST_RECURRING_LANE and heads[lane] <= horizon for lane in heads
-        )
+        coming = any(lane in RECURRING_LANES and heads[lane] <= horizon for lane in heads)
         for lane, head in heads.items():
             spare = int(
-                coming and lane > LAST_RECURRING_LANE and dispatcher.capacity > 1 and self._awaits(survey, horizon)
+                coming and lane not in RECURRING_LANES and dispatcher.capacity > 1 and self._awaits(survey, horizon)
             )
             while lane in ORDINARY_LANES and head <= now:
                 free = 0 if self._alone or dispatcher.held >= MOST_HELD else dispatcher.free - spare
@@ -94,7 +92,7 @@ class Picker:
         self.behind |= bool(reach.groups)
 
     def _awaits(self, survey: Survey, horizon: datetime) -> bool:
-        lanes = [lane for lane in survey.lanes if lane in ORDINARY_LANES and lane <= LAST_RECURRING_LANE]
+        lanes = [lane for lane in survey.lanes if lane in RECURRING_LANES]
         return due.next_awaited(self._context.db, lanes, self.reach, survey.now, horizon, horizon) is not None
 
     def _claim_suspect(self, reach: Reach, now: datetime, epoch: datetime) -> None:

@@ -11,7 +11,7 @@ from tick.model import Changes, Hold, Task
 from tick.registry import BUILT_IN
 from tick.schedule import slots
 from tick.store import tasks
-from tick.store.tables import Lane
+from tick.store.lanes import Lane
 
 
 def plan_lane(context: Context, lane: Lane, now: datetime, report: Callable[[str], None]) -> bool:

@@ -6,10 +6,10 @@ from datetime import datetime
 from tick.duties.context import Context
 from tick.duties.keeper import errand
 from tick.errors import Busy, Invalid
-from tick.model import Claim, Outcome, Run, Slot, Spec, Status, Task
+from tick.model import Claim, Outcome, Owner, Run, Slot, Spec, Status, Task
 from tick.schedule import slots
 from tick.store import bulk, claims, leases, runs
-from tick.store.claims import Ending, Owner
+from tick.store.claims import Ending
 from tick.store.database import Database
 from tick.store.leases import Lease
 

@@ -3,20 +3,19 @@
 import logging
 import signal
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
-from functools import partial
-from typing import Any, Self
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Self
 
 from tick.duties.context import Context
-from tick.duties.declared import Synced
-from tick.duties.keeper import Keeper
-from tick.errors import Unavailable
-from tick.events import Event, RunFinished, TaskRegistered, TaskRetired
-from tick.model import FAILURES, Report, Run, Status
-from tick.store import leases
-from tick.store.claims import Owner
-from tick.work.jobs import Crew, clock
+from tick.model import FAILURES, Owner, Report, Run, Status
+
+if TYPE_CHECKING:  # an idle tick needs none of these
+    from tick.duties.declared import Synced
+    from tick.duties.keeper import Keeper
+    from tick.duties.observers import Observers
+    from tick.work.jobs import Crew
 
 log = logging.getLogger("tick")
 
@@ -28,13 +27,13 @@ class Shift:
         self.context, self.trigger = context, trigger
         self.host = context.settings.host
         self.report = Report()
-        self.began = clock()
+        self._began = time.monotonic()
         self.signals = 0  # how often it has been asked to stop
         self.in_doubt = False  # a task may carry one of its tokens without its knowing
         self.crew: Crew | None = None
         self.keeper: Keeper | None = None
         self._inline = inline
-        self._observers: Any = None
+        self.observers: Observers | None = None
         self._stack = ExitStack()
 
     def __enter__(self) -> Self:
@@ -46,23 +45,30 @@ class Shift:
             from tick.duties.observers import Observers
 
             self.hire()  # the guardian is forked before there are threads
-            self._observers = Observers(self.context.registry.observers, self.problem)
+            self.observers = Observers(self.host, self.context.registry.observers, self.problem)
         return self
 
     def __exit__(self, kind: object, *_: object) -> None:
         with self._stack:
             self.in_doubt |= kind is not None
             self.dismiss()
-            if self._observers:
-                self._observers.close()
+            if self.observers:
+                self.observers.close()
 
     def _note_signal(self, *_: object) -> None:
         self.signals += 1
 
-    def hire(self) -> Crew:
-        """Starts the guardian. An idle tick never does, nor imports what it takes."""
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self._began
+
+    def hire(self) -> "Crew":
+        """Starts the guardian, the first time that there is something to run."""
         if self.crew is None:
-            self.crew = _make_crew(self.context, self._inline)
+            from tick.duties.hiring import make_crew
+            from tick.duties.keeper import Keeper
+
+            self.crew = make_crew(self.context, inline=self._inline)
             self.keeper = Keeper(self.context.db, self.crew, self.trigger)
         return self.crew
 
@@ -74,11 +80,9 @@ class Shift:
     def dismiss(self) -> None:
         """Ends every process, and only then the leases."""
         if self.crew and self.keeper:
-            self.keeper.close()
+            self.keeper.stop()
             self.crew.close()
-            for token in self.keeper.tokens:
-                with suppress(Unavailable):  # it expires by itself
-                    (leases.abandon if self.in_doubt else leases.end)(self.context.db.with_patience(5), token)
+            self.keeper.release(in_doubt=self.in_doubt)
             self.crew = self.keeper = None
 
     def problem(self, message: str) -> None:
@@ -86,21 +90,14 @@ class Shift:
             self.report.problems.append(message)
             log.error("%s", message)
 
-    @property
-    def observed(self) -> bool:
-        return self._observers is not None
-
-    def tell(self, kind: Callable[..., Event], *details: Any) -> None:
-        if self._observers:
-            self._observers.tell(kind(self.host, *details))
-
-    def synced(self, synced: Synced | None) -> None:
+    def synced(self, synced: "Synced | None") -> None:
         if synced is None:
             return
-        for kind, names in ((TaskRegistered, synced.registered), (TaskRetired, synced.retired)):
+        for verb, names in (("registered", synced.registered), ("retired", synced.retired)):
             for name in names:
-                log.info("%s: %s", name, "registered" if kind is TaskRegistered else "retired")
-                self.tell(kind, name)
+                log.info("%s: %s", name, verb)
+        if self.observers:
+            self.observers.synced(synced.registered, synced.retired)
         for message in synced.problems:
             self.problem(message)
 
@@ -115,28 +112,5 @@ class Shift:
                     log.error("%s: %s: %s", run.task, run.status, run.error, extra={"run": run})
             elif verbose:
                 log.info("%s: %s in %.3fs", run.task, run.status, run.duration or 0, extra={"run": run})
-            if self._observers:
-                self.tell(RunFinished, run)
-
-
-def _make_crew(context: Context, inline: bool) -> Crew:
-    from tick.work.perform import Performer
-
-    db = context.db
-
-    def command(function: str, /, *args: Any, **kwargs: Any) -> Any:
-        from tick.actions import command
-
-        return getattr(command, function)(db, *args, **kwargs)
-
-    performer = Performer(
-        context.registry, context.action, partial(command, "run_declared"), partial(command, "objection")
-    )
-    if inline:
-        from tick.work.inline import InlineCrew
-
-        return InlineCrew(performer, db.settings.output_limit)
-    from tick.store import forks
-    from tick.work.crew import ProcessCrew
-
-    return ProcessCrew(performer, db.settings.output_limit, db.file, forks.reconnector(db))
+            if self.observers:
+                self.observers.run_finished(run)

@@ -16,7 +16,7 @@ from tick.model import Changes, Run, Status, Task, Values
 from tick.registry import BUILT_IN
 from tick.schedule.cron import Cron
 from tick.schedule.slots import INSTANT
-from tick.store import meta, runs, tasks
+from tick.store import meta, routine, runs, tasks
 from tick.store.database import Tx, writing
 from tick.work.capture import clip
 
@@ -140,7 +140,7 @@ def _run(row: Mapping[str, Any], output_limit: int) -> Run:
 def store(admin: Admin, contents: Contents, *, dry_run: bool = False) -> Contents:
     """Writes what has not come over before, all or none, and returns that part."""
     db, now = admin.context.db, admin.now()
-    taken = set(meta.read(db).get(_TAKEN, "").split())
+    taken = set(routine.read_meta(db).get(_TAKEN, "").split())
     stored = tasks.named(db, [item.values["name"] for item in contents.items])
     items = [i for i in contents.items if i.values["name"] not in stored or _mark(i.values["name"]) not in taken]
     history = [run for run in contents.history if _mark(run.task) not in taken]

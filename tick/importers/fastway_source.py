@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 import sqlalchemy as sa
 
@@ -20,7 +19,7 @@ _TASKS = """SELECT id, task_name, plugin_name, description, category, schedule_t
 _LOG = """SELECT task_name, plugin_name, started_at, finished_at, duration_ms, result, error_message, output
     FROM scheduler_log ORDER BY started_at"""
 _BEGIN = {
-    "sqlite": "BEGIN",
+    "sqlite": "PRAGMA query_only = ON",
     "postgresql": "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
     "mysql": "START TRANSACTION READ ONLY",
 }
@@ -29,12 +28,9 @@ _BEGIN = {
 def fetch(source: str) -> tuple[Rows, Rows]:
     """The rows of system_scheduler and of scheduler_log."""
     text = normalise_url(source, Path.cwd())
-    url = sa.make_url(text)
-    if url.get_backend_name() == "sqlite":
-        if not Path(path := url.database or "").is_file():
-            raise NotFound(f"there is no SQLite file {path}")
-        url = url.set(database=f"file:{quote(path)}", query={"mode": "ro", "uri": "true"})
-    engine = backends.create_engine(url, backends.REPLY_TIMEOUT)
+    if (file := backends.file_of(text)) and not file.is_file():
+        raise NotFound(f"there is no SQLite file {file}")
+    engine = backends.create_engine(text, isolation_level="AUTOCOMMIT")
     try:
         with engine.connect() as connection:
             connection.exec_driver_sql(_BEGIN[engine.name])

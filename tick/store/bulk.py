@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 
 from tick.model import Changes, Task
-from tick.store import tables
+from tick.store import tables, times
 from tick.store.database import Tx
+from tick.store.routine import on_conflict_ignore
 
 T = TypeVar("T")
 Row = Sequence[Any]
@@ -36,21 +37,16 @@ def insert(tx: Tx, table: sa.Table, keys: Sequence[str], rows: Sequence[Row], *,
     columns = [table.c[key] for key in keys]
     names = ", ".join(column.name for column in columns)
     into = f"INSERT INTO {table.name} ({names})"
-    conflict = " ON CONFLICT DO NOTHING" if ignore else ""
+    conflict = on_conflict_ignore(tx, columns[0].name) if ignore else ""
     if tx.dialect == "postgresql" and ignore:
         tx.connection.exec_driver_sql(f"{into} SELECT * FROM {_unnest(columns)}{conflict}", _arrays(rows))
     elif tx.dialect == "postgresql":
-        raw: Any = tx.connection.connection.driver_connection
-        with raw.cursor() as cursor, cursor.copy(f"COPY {table.name} ({names}) FROM STDIN (FORMAT BINARY)") as copy:
+        with tx.raw.cursor() as cursor, cursor.copy(f"COPY {table.name} ({names}) FROM STDIN (FORMAT BINARY)") as copy:
             copy.set_types([_postgres_type(column) for column in columns])
             for row in rows:
                 copy.write_row(row)
-    elif tx.dialect == "sqlite":
-        marks = ", ".join("?" * len(keys))
-        tx.connection.exec_driver_sql(f"{into} VALUES ({marks}){conflict}", _times_as_text(columns, rows))
-    else:  # the driver joins the rows into statements of bounded size
-        marks = ", ".join(["%s"] * len(keys))
-        conflict = f" ON DUPLICATE KEY UPDATE {columns[0].name} = {columns[0].name}" if ignore else ""
+    else:  # PyMySQL joins the rows into statements of bounded size
+        marks = ", ".join([tx.db.backend.mark] * len(keys))
         tx.connection.exec_driver_sql(f"{into} VALUES ({marks}){conflict}", _times_as_text(columns, rows))
 
 
@@ -158,7 +154,7 @@ def _arrays(rows: Sequence[Row]) -> tuple[list[Any], ...]:
 
 
 def _times_as_text(columns: Columns, rows: Sequence[Row]) -> list[tuple[Any, ...]]:
-    to_text = lru_cache(maxsize=None)(tables.to_text)  # the rows of a batch share most of their times
+    to_text = lru_cache(maxsize=None)(times.to_text)  # the rows of a batch share most of their times
     by_column = [
         map(to_text, values) if isinstance(column.type, tables.Time) else values
         for column, values in zip(columns, zip(*rows, strict=True), strict=True)

@@ -21,18 +21,12 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from tick.model import Claim, Outcome, Run, Status, Task
+from tick.model import Claim, Outcome, Owner, Run, Status, Task
 from tick.schedule.settle import settle
 from tick.store import bulk, leases, meta, runs
 from tick.store.database import Tx, reading, writing
 from tick.store.tables import lock, run, task
 from tick.store.tasks import TASK_COLUMNS
-
-
-class Owner(NamedTuple):
-    token: str
-    host: str
-    trigger: str
 
 
 class Ending(NamedTuple):

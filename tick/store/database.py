@@ -1,193 +1,197 @@
-"""The connection to tick's database: reads, transactions, retries, and one kind of error for every driver."""
+"""tick's database: reads, transactions, retries, and one kind of error for every driver."""
 
 import functools
+import json
 import os
-import random
 import time
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from contextlib import suppress
+from copy import copy
 from datetime import datetime
-from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar
 
-import sqlalchemy as sa
-
-from tick.errors import BadSettings, Busy, Unavailable
+from tick.errors import Busy, Unavailable
 from tick.settings import Settings
-from tick.store import backends, tables
+from tick.store import backends, times
+from tick.store.pool import Pool
+
+if TYPE_CHECKING:
+    import sqlalchemy as sa
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
-@dataclass
 class Abilities:
-    """What the server and the tables' engine can do. Opening the schema fills this in."""
+    """What the server and the tables' engine can do. Opening the database fills this in."""
 
-    row_locks: bool = False
-    transactions: bool = True
-    server: str = ""
-    timezone: str = "UTC"
-
-
-@dataclass
-class _Pool:
-    engine: sa.Engine
-    pid: int = field(default_factory=os.getpid)
+    row_locks = False
+    transactions = True
+    server = ""
+    timezone = "UTC"
 
 
-@dataclass(frozen=True)
 class Database:
-    """Safe to share between threads, and to carry across a fork."""
-
-    settings: Settings
-    backend: backends.Backend
-    pool: _Pool
-    can: Abilities
-    patience: float = 30.0  # seconds for which a locked database is tried again
-    clock: Callable[[], datetime] | None = None  # stands in for the database's clock in users' tests
-
-    @classmethod
-    def of(cls, settings: Settings) -> "Database":
-        idle_limit = min(max(settings.lease, 10), 60)
-        try:
-            engine = backends.create_engine(sa.make_url(settings.database_url), idle_limit)
-        except (sa.exc.ArgumentError, ValueError, TypeError) as error:
-            raise BadSettings(f"database_url {settings.safe_url} cannot be used: {error}") from None
-        return cls(settings, backends.backend(engine.name, idle_limit), _Pool(engine), Abilities())
-
-    @property
-    def engine(self) -> sa.Engine:
-        if self.pool.pid != os.getpid():
-            self.pool.pid = os.getpid()
-            self.pool.engine.dispose(close=False)  # the connections are the parent's
-        return self.pool.engine
-
-    @property
-    def dialect(self) -> str:
-        return self.pool.engine.name
-
-    @property
-    def file(self) -> Path | None:
-        return Path(self.pool.engine.url.database or "") if self.dialect == "sqlite" else None
+    def __init__(self, settings: Settings) -> None:
+        url, idle_limit = settings.database_url, min(max(settings.lease, 10), 60)
+        self.settings = settings
+        self.dialect = backends.dialect_of(url)
+        self.file = backends.file_of(url)
+        self.backend = backends.BACKENDS[self.dialect]
+        self.pool = Pool(url, idle_limit)
+        self.can = Abilities()
+        self.patience = 30.0  # seconds for which a locked database is tried again
+        self.clock: Callable[[], datetime] | None = None  # stands in for the database's clock in users' tests
+        self._begin = self.backend.begin.format(idle_limit)
 
     @property
     def strategy(self) -> str:
         return "skip-locked" if self.can.row_locks else "lock-table"
 
     def with_patience(self, seconds: float) -> "Database":
-        return replace(self, patience=seconds)
+        """The same database and connections."""
+        other = copy(self)
+        other.patience = seconds
+        return other
 
     def close(self) -> None:
-        self.engine.dispose()
+        self.pool.close()
 
-    def call(self, work: Callable[["Tx"], T], *, transaction: bool) -> T:
+    def call(self, work: Callable[["Tx"], T], *, transaction: bool, plain: bool = False) -> T:
         """Runs `work`, again while it meets locks. A write whose connection broke is not repeated: it may stand."""
         give_up = time.monotonic() + self.patience
+        reconnected = False
         while True:
+            tx = None
             try:
-                return self._attempt(work, transaction)
-            except (sa.exc.DBAPIError, self.pool.engine.dialect.loaded_dbapi.Error) as error:
+                with self.pool.lend(plain=plain) as (raw, connection):
+                    tx = Tx(self, raw, connection)
+                    return self._attempt(tx, work, transaction)
+            except Exception as error:
                 cause = getattr(error, "orig", error)
+                if not isinstance(cause, self.backend.error):
+                    raise
                 busy = self.backend.busy(cause)
-                if not busy or time.monotonic() >= give_up:
+                if not (busy or reconnected) and tx and not tx.begun:  # as after a restart of the server
+                    reconnected = True
+                    self.pool.close()
+                elif not busy or time.monotonic() >= give_up:
                     reason = " ".join(str(cause).split())[:400]
                     raise (Busy if busy else Unavailable)(f"database {self.settings.safe_url}: {reason}") from error
-            time.sleep(random.uniform(0.001, 0.02))
+            time.sleep(0.001 + os.urandom(1)[0] / 12_000)
 
-    def _attempt(self, work: Callable[["Tx"], T], transaction: bool) -> T:
-        with self.engine.connect() as connection:
+    def _attempt(self, tx: "Tx", work: Callable[["Tx"], T], transaction: bool) -> T:
+        try:
             if not transaction:
-                return work(Tx(self, connection))
-            raw: Any = connection.connection.driver_connection
-            try:
-                connection.exec_driver_sql(self.backend.begin)
-                result = work(Tx(self, connection))
-                connection.exec_driver_sql("COMMIT")
-            except BaseException as error:
-                try:
-                    raw.rollback()
-                except Exception:
-                    connection.invalidate()
-                # A connection can stay read-only after its database is writable again, or has failed over.
-                if isinstance(error, sa.exc.DBAPIError) and not self.backend.busy(error.orig):
-                    connection.invalidate()
-                raise
+                return work(tx)
+            tx.sql(self._begin)
+            tx.begun = True
+            result = work(tx)
+            tx.sql("COMMIT")
             return result
+        except BaseException as error:
+            cause = getattr(error, "orig", error)
+            # A connection can stay read-only after its database is writable again, or has failed over.
+            usable = not isinstance(cause, self.backend.error) or self.backend.busy(cause)
+            try:
+                tx.raw.rollback()
+            except Exception:
+                usable = False
+            if not usable:
+                with suppress(AssertionError):
+                    tx.connection.invalidate()
+            raise
 
 
 class Tx:
     """One connection, for the length of one store function."""
 
-    def __init__(self, db: Database, connection: sa.Connection) -> None:
-        self.db = db
-        self.connection = connection
+    def __init__(self, db: Database, raw: Any, connection: "sa.Connection | None") -> None:
+        self.db, self.raw, self._connection = db, raw, connection
         self.dialect = db.dialect
-        self.execute = connection.execute
+        self.time = times.READERS[db.dialect]
+        self.begun = False
+        self.matched = 0  # by the last plain statement
 
-    def rows(self, query: sa.Executable) -> Sequence[Any]:
+    def sql(self, text: str, *values: Any) -> Sequence[Any]:
+        """Runs plain SQL, with ? for each value. Pass the times in its rows through `time`."""
+        cursor = self.raw.cursor()
+        if values:
+            cursor.execute(text.replace("?", self.db.backend.mark), [times.for_driver(self.dialect, v) for v in values])
+        else:
+            cursor.execute(text)
+        rows: Sequence[Any] = cursor.fetchall() if cursor.description else ()
+        self.matched = cursor.rowcount
+        return rows
+
+    def now(self) -> datetime:
+        now: datetime = self.db.clock() if self.db.clock else self.time(self.sql(f"SELECT {self.db.backend.now}")[0][0])
+        return now
+
+    # The rest is for SQLAlchemy's statements.
+
+    @property
+    def connection(self) -> "sa.Connection":
+        assert self._connection
+        return self._connection
+
+    def execute(self, statement: "sa.Executable") -> "sa.CursorResult[Any]":
+        return self.connection.execute(statement)
+
+    def rows(self, query: "sa.Executable") -> Sequence[Any]:
         return self.execute(query).all()
 
-    def column(self, query: sa.Executable) -> list[Any]:
+    def column(self, query: "sa.Executable") -> list[Any]:
         return list(self.execute(query).scalars().all())
 
-    def scalar(self, query: sa.Executable) -> Any:
+    def scalar(self, query: "sa.Executable") -> Any:
         return self.execute(query).scalar()
 
-    def count(self, statement: sa.Executable) -> int:
+    def count(self, statement: "sa.Executable") -> int:
         """Runs an UPDATE or DELETE, and says how many rows it matched."""
         return self.execute(statement).rowcount
 
-    @property
-    def clock(self) -> sa.ColumnElement[datetime]:
-        if self.db.clock:
-            time = sa.literal(self.db.clock(), tables.Time())
-            return sa.func.timestamp(time, type_=time.type) if self.dialect == "mysql" else time
-        return sa.literal_column(self.db.backend.now, tables.Time())
-
-    def now(self) -> datetime:
-        now: datetime = self.scalar(sa.select(self.clock))
-        return now
-
-    def among(self, column: sa.ColumnElement[Any], values: Iterable[Any]) -> sa.ColumnElement[bool]:
+    def among(self, column: "sa.ColumnElement[Any]", values: Iterable[Any]) -> "sa.ColumnElement[bool]":
         """`column IN values`, as a single parameter where the database can take one."""
+        import sqlalchemy as sa
+
         values = list(values)
         if self.dialect == "postgresql":
             if isinstance(column.type, sa.Integer):  # far quicker than having the driver adapt a list
                 return column == sa.any_(sa.cast(sa.literal(f"{{{str(values)[1:-1]}}}"), sa.ARRAY(sa.BigInteger)))
             return column == sa.any_(sa.literal(values, sa.ARRAY(sa.Text)))
         if self.dialect == "sqlite":
-            import json
-
             return column.in_(sa.select(sa.column("value")).select_from(sa.func.json_each(json.dumps(values))))
         return column.in_(values)
 
 
-def _store_function(function: Callable[Concatenate[Tx, P], T], transaction: Callable[[Database], bool]) -> Any:
-    @functools.wraps(function)
-    def call(db: Database | Tx, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        if isinstance(db, Tx):
-            return function(db, *args, **kwargs)
-        return db.call(lambda tx: function(tx, *args, **kwargs), transaction=transaction(db))
-
-    return call
+class Decorator(Protocol):
+    def __call__(self, function: Callable[Concatenate[Tx, P], T], /) -> Callable[Concatenate[Database | Tx, P], T]: ...
 
 
-def reading(function: Callable[Concatenate[Tx, P], T]) -> Callable[Concatenate[Database | Tx, P], T]:
-    """Makes a store function that takes no locks. Given a `Tx` in place of the database, it joins that."""
-    return _store_function(function, lambda db: False)  # type: ignore[no-any-return]
+def store_function(*transaction_on: str, plain: bool = False) -> Decorator:
+    """Makes functions of a `Tx` callable with a `Database`. Given a `Tx` instead, they join it."""
+
+    def decorate(function: Callable[Concatenate[Tx, P], T], /) -> Callable[Concatenate[Database | Tx, P], T]:
+        @functools.wraps(function)
+        def call(db: Database | Tx, /, *args: P.args, **kwargs: P.kwargs) -> T:
+            if isinstance(db, Tx):
+                return function(db, *args, **kwargs)
+            transaction = db.dialect in transaction_on
+            return db.call(lambda tx: function(tx, *args, **kwargs), transaction=transaction, plain=plain)
+
+        return call
+
+    return decorate
 
 
-def scanning(function: Callable[Concatenate[Tx, P], T]) -> Callable[Concatenate[Database | Tx, P], T]:
-    """Like `reading`, for a read that must walk an index. PostgreSQL can be told so only in a transaction."""
-    return _store_function(function, lambda db: db.dialect == "postgresql")  # type: ignore[no-any-return]
+reading = store_function()
+"""For a function that takes no locks."""
 
+scanning = store_function("postgresql")
+"""For a read that must walk an index. PostgreSQL can be told so only in a transaction."""
 
-def writing(function: Callable[Concatenate[Tx, P], T]) -> Callable[Concatenate[Database | Tx, P], T]:
-    """Makes a store function that is one transaction. MyISAM has none, so it must be safe to cut off and repeat."""
-    return _store_function(function, lambda db: True)  # type: ignore[no-any-return]
+writing = store_function(*backends.BACKENDS)
+"""For a function that is one transaction. MyISAM has none, so it must be safe to cut off and repeat."""
 
-
-@reading
-def now(tx: Tx) -> datetime:
-    return tx.now()
+now = store_function(plain=True)(Tx.now)

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from tick.store import meta
 from tick.store.database import Tx, scanning
-from tick.store.tables import LAST_RECURRING_LANE, task
+from tick.store.lanes import RECURRING_LANES
+from tick.store.tables import task
 
 
 class Candidate(NamedTuple):
@@ -29,12 +29,6 @@ class Reach:
     actions: set[str] = field(default_factory=set)  # not these
     groups: set[str] = field(default_factory=set)  # nor of these groups
     ids: set[int] = field(default_factory=set)  # nor these
-
-
-class Survey(NamedTuple):
-    now: datetime
-    paused: bool
-    lanes: dict[int, datetime | None]  # each lane in use, in order, with its earliest time
 
 
 def _within(tx: Tx, reach: Reach) -> list[sa.ColumnElement[bool]]:
@@ -60,17 +54,6 @@ def in_order(*columns: sa.ColumnElement[Any]) -> sa.Select[Any]:
 
 
 @scanning
-def survey(tx: Tx) -> Survey:
-    """Hops from lane to lane, so that its cost does not grow with the number of tasks."""
-    now, paused = tx.rows(sa.select(tx.clock, meta.PAUSED))[0]
-    lanes: dict[int, datetime | None] = {}
-    lane = 0
-    while head := tx.rows(in_order(task.c.lane, task.c.next_run_at).where(task.c.lane > lane).limit(1)):
-        lane, lanes[head[0][0]] = head[0]
-    return Survey(now, bool(paused), lanes)
-
-
-@scanning
 def candidates(tx: Tx, lane: int, now: datetime, reach: Reach, limit: int) -> list[Candidate]:
     size = sa.func.octet_length if tx.dialect == "postgresql" else sa.func.length
     query = in_order(task.c.id, task.c.action, task.c.options, task.c.limit_group, size(task.c.params))
@@ -85,7 +68,7 @@ def next_awaited(
     """The earliest time worth staying for: a slot up to `early`, or a short interval or retry up to `horizon`."""
     coming = task.c.token.is_(None) & (task.c.next_run_at > now)
     short = task.c.every_seconds.is_not(None) & (task.c.every_seconds < 60)
-    slot = coming & ~short & (task.c.lane <= LAST_RECURRING_LANE) & (task.c.next_run_at <= early)
+    slot = coming & ~short & (task.c.lane <= RECURRING_LANES[-1]) & (task.c.next_run_at <= early)
     stay = (short | (coming & (task.c.attempts > 0))) & (task.c.next_run_at <= horizon)
     query = in_order(task.c.next_run_at).where(task.c.next_run_at <= max(early, horizon), slot | stay)
     times = [tx.scalar(query.where(task.c.lane == lane, *_within(tx, reach)).limit(1)) for lane in lanes]

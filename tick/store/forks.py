@@ -14,8 +14,7 @@ from tick.store.database import Database
 
 def reconnector(db: Database) -> Callable[[int], None]:
     """A function for the child to call with the number of sockets that it cut."""
-    pool = db.engine.pool
-    return partial(_reconnect, pool.checkedin() if isinstance(pool, sa.QueuePool) and not db.file else 0)
+    return partial(_reconnect, 0 if db.file else db.pool.size)
 
 
 def _reconnect(our_sockets: int, sockets_cut: int) -> None:

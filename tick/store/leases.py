@@ -74,13 +74,13 @@ def abandon(tx: Tx, token: str) -> None:
 @reading
 def expired(tx: Tx) -> list[Lease]:
     return list(
-        map(Lease._make, tx.rows(sa.select(lease).where((lease.c.dead == 1) | (lease.c.expires_at <= tx.clock))))
+        map(Lease._make, tx.rows(sa.select(lease).where((lease.c.dead == 1) | (lease.c.expires_at <= tx.now()))))
     )
 
 
 @reading
 def standing(tx: Tx) -> list[Lease]:
-    return list(map(Lease._make, tx.rows(sa.select(lease).where(lease.c.dead == 0, lease.c.expires_at > tx.clock))))
+    return list(map(Lease._make, tx.rows(sa.select(lease).where(lease.c.dead == 0, lease.c.expires_at > tx.now()))))
 
 
 @writing

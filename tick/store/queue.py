@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from tick.errors import Conflict, Invalid
 from tick.model import Changes
-from tick.store import bulk, tables
+from tick.store import bulk, tables, times
 from tick.store.database import Database, Tx, writing
 
 Execute = Callable[[str, list[tuple[Any, ...]]], Sequence[Any]]
@@ -68,7 +68,7 @@ def _write(
 ) -> None:
     time: Any = when
     if isinstance(when, datetime):
-        time_sql, time = mark, when if db.dialect == "postgresql" else tables.to_text(when)
+        time_sql, time = mark, times.for_driver(db.dialect, when)
     else:
         time_sql = (db.backend.now_plus.replace("%", "%%") if mark == "%s" else db.backend.now_plus).format(mark)
         time = f"{when:.3f}" if db.dialect == "sqlite" else when

@@ -10,21 +10,18 @@ import sqlalchemy as sa
 
 from tick import options
 from tick.errors import NotFound
-from tick.model import FAILURES, Claim, Outcome, Run, RunFilter, Status
+from tick.model import FAILURES, Claim, Outcome, Owner, Run, RunFilter, Status
 from tick.store import bulk
-from tick.store.database import Tx, reading, scanning, writing
+from tick.store.database import Tx, reading, writing
 from tick.store.tables import run
 
 _RUNNING = run.c.status == Status.RUNNING.value
 _COLUMNS = [run.c[name] for name in Run._fields]
 _WITHOUT_ID = itemgetter(slice(1, None))
 _BAD = sorted(status.value for status in FAILURES)
-_GOOD = [Status.OK.value, Status.SKIPPED.value, Status.CANCELLED.value]
 
 
-def of(
-    owner: tuple[str, str, str], claim: Claim, outcome: Outcome, passed: int = 0, retry_at: datetime | None = None
-) -> Run:
+def of(owner: Owner, claim: Claim, outcome: Outcome, passed: int = 0, retry_at: datetime | None = None) -> Run:
     """The history row of a claim."""
     token, host, trigger = owner
     task, spec, slot = claim
@@ -174,10 +171,9 @@ def recent(tx: Tx, names: Sequence[str], count: int) -> dict[str, list[Run]]:
     found: dict[str, list[Run]] = {name: [] for name in names}
     ids: list[int] = []
     for chunk in bulk.chunks(names, 100):
-        mark = "?" if tx.dialect == "sqlite" else "%s"
-        latest = f"SELECT id FROM tick_run WHERE task = {mark} ORDER BY started_at DESC LIMIT {count:d}"
+        latest = f"SELECT id FROM tick_run WHERE task = ? ORDER BY started_at DESC LIMIT {count:d}"
         union = " UNION ALL ".join(f"SELECT id FROM ({latest}) r{number}" for number in range(len(chunk)))
-        ids += tx.connection.exec_driver_sql(union, tuple(chunk)).scalars().all()
+        ids += (id for (id,) in tx.sql(union, *chunk))
     for some in bulk.chunks(ids, 5000):
         for row in map(Run._make, tx.rows(sa.select(*_brief()).where(tx.among(run.c.id, some)))):
             found[row.task].append(row)
@@ -197,24 +193,6 @@ def abandoned(tx: Tx, since: datetime) -> list[tuple[str, int, int]]:
     query = sa.select(run.c.action, sa.func.count(), sa.func.max(run.c.id)).group_by(run.c.action).limit(100)
     final = (run.c.options.is_not(None), run.c.retry_at.is_(None))
     return list(map(tuple, tx.rows(query.where(run.c.status.in_(_BAD), run.c.started_at >= since, *final))))
-
-
-@scanning
-def prunable(tx: Tx, good_before: datetime, bad_before: datetime, keep: int, limit: int) -> list[int]:
-    """Runs past their age or beyond the newest `keep`. Failures count twice as far."""
-    edges = [sa.select(edge).scalar_subquery() for edge in (sa.func.min(run.c.id), sa.func.max(run.c.id))]
-    low, high, oldest = tx.rows(sa.select(*edges, sa.select(sa.func.min(run.c.started_at)).scalar_subquery()))[0]
-    if low is None or (oldest >= good_before and high - low < keep):
-        return []
-    ids: list[int] = []
-    for statuses, before, count in ((_GOOD, good_before, keep), (_BAD, bad_before, 2 * keep)):
-        query = sa.select(run.c.started_at).where(run.c.id <= high - count).order_by(run.c.id.desc()).limit(1)
-        old = run.c.started_at < before
-        if (edge := tx.scalar(query)) and edge >= before:
-            old = (run.c.started_at <= edge) & (run.c.id <= high - count)
-        query = sa.select(run.c.id).with_hint(run, "FORCE INDEX (tick_run_status)", "mysql")
-        ids += tx.column(query.where(run.c.status.in_(statuses), old).limit(limit - len(ids)))
-    return ids
 
 
 @writing

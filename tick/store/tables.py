@@ -1,51 +1,15 @@
 """The tables. `schema.sql` is generated from them."""
 
 from collections.abc import Callable
-from datetime import UTC, datetime
-from enum import IntEnum
+from datetime import datetime
 from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.ext.compiler import compiles
 
-from tick.model import NAME_LIMIT, Hold
-
-EPOCH = datetime.fromtimestamp(0, UTC)
-
-
-class Lane(IntEnum):
-    """Where a task stands in the one index that ticks search. Lower lanes of runnable tasks go first."""
-
-    UNPLANNED = 1
-    INVALID = 2
-    WAITING = 3
-    TEMPLATE = 4
-    RETIRED = 5
-    RESTING = 6
-    SUSPECT = 7  # lost with a tick, and claimed alone until it completes a run
-    RECURRING = 100_000  # less the priority
-    ONE_OFF = 200_000
-
-
-ORDINARY_LANES = range(Lane.RECURRING - 50_000, Lane.ONE_OFF + 50_000)
-LAST_RECURRING_LANE = Lane.RECURRING + 50_000
-
-
-def to_text(time: datetime | None) -> str | None:
-    return time and time.astimezone(UTC).isoformat(" ", "microseconds")[:26]  # type: ignore[return-value]
-
-
-def _from_text(text: str | None) -> datetime | None:
-    return None if text is None else datetime.fromisoformat(text[:26] + "+00:00")
-
-
-def _from_naive(time: datetime | str | None) -> datetime | None:
-    # MySQL's zero date arrives as text.
-    return None if time is None else EPOCH if isinstance(time, str) else time.replace(tzinfo=UTC)
-
-
-def _from_aware(time: datetime | None) -> datetime | None:
-    return None if time is None else time.astimezone(UTC)
+from tick.model import NAME_LIMIT
+from tick.store.lanes import LANE_SQL
+from tick.store.times import READERS, to_text
 
 
 class Time(sa.types.UserDefinedType[datetime]):
@@ -57,8 +21,7 @@ class Time(sa.types.UserDefinedType[datetime]):
         return None if dialect.name == "postgresql" else to_text
 
     def result_processor(self, dialect: sa.Dialect, coltype: object) -> Callable[[Any], Any]:
-        readers: dict[str, Callable[[Any], Any]] = {"postgresql": _from_aware, "sqlite": _from_text}
-        return readers.get(dialect.name, _from_naive)
+        return READERS[dialect.name]
 
 
 class LongText(sa.types.UserDefinedType[str]):
@@ -91,19 +54,6 @@ def _id() -> sa.Column[int]:
 def _number(name: str, kind: Any = sa.Integer) -> sa.Column[int]:
     return sa.Column(name, kind, nullable=False, server_default=sa.text("0"))
 
-
-_LANE = f"""CASE
-        WHEN hold = '{Hold.RETIRED}' THEN {Lane.RETIRED}
-        WHEN hold = '{Hold.TEMPLATE}' THEN {Lane.TEMPLATE}
-        WHEN hold = '{Hold.INVALID}' THEN {Lane.INVALID}
-        WHEN mode <> 'auto' THEN {Lane.RESTING}
-        WHEN hold = '{Hold.WAITING}' THEN {Lane.WAITING}
-        WHEN hold IS NOT NULL THEN {Lane.RESTING}
-        WHEN next_run_at IS NULL THEN {Lane.UNPLANNED}
-        WHEN losses IS NOT NULL THEN {Lane.SUSPECT}
-        WHEN cron IS NULL AND every_seconds IS NULL AND after_tasks IS NULL THEN {Lane.ONE_OFF} - priority
-        ELSE {Lane.RECURRING} - priority
-    END"""
 
 task = sa.Table(
     "tick_task",
@@ -156,7 +106,7 @@ task = sa.Table(
     sa.Column("last_success_at", Time),
     sa.Column("last_error", sa.Text),
     # Computed by the database, so that it is right for rows that other programs write.
-    sa.Column("lane", sa.Integer, sa.Computed(_LANE, persisted=True)),
+    sa.Column("lane", sa.Integer, sa.Computed(LANE_SQL, persisted=True)),
     sa.UniqueConstraint("name", name="tick_task_name"),
     sa.CheckConstraint("mode IN ('auto', 'paused', 'disabled')", name="tick_mode_is_auto_paused_or_disabled"),
     # SQLite compares times as text, so any other spelling would be due on the wrong day.

@@ -11,7 +11,8 @@ from tick.model import Changes, Hold, Task, TaskFilter
 from tick.store import bulk
 from tick.store.database import Database, Tx, reading, scanning, writing
 from tick.store.due import in_order
-from tick.store.tables import LAST_RECURRING_LANE, Lane, task
+from tick.store.lanes import RECURRING_LANES, Lane
+from tick.store.tables import task
 
 TASK_COLUMNS: Sequence[sa.ColumnElement[Any]] = [task.c[name] for name in Task._fields]
 PAGE = 1000
@@ -75,11 +76,12 @@ def copies_of(tx: Tx, parents: Collection[str]) -> list[Task]:
 
 
 @reading
-def copies_without(tx: Tx, hosts: Collection[str]) -> list[Task]:
-    """Per-host copies whose host is none of these, or whose template is gone."""
+def stray_copies(tx: Tx, hosts: Collection[str], before: datetime) -> list[Task]:
+    """Per-host copies whose template is gone, or whose host is none of these and has not run them since `before`."""
     template = task.alias("template")
     has_template = sa.select(template.c.id).where(template.c.name == task.c.parent).exists()
-    return _where(tx, task.c.parent.is_not(None), ~tx.among(task.c.hosts, hosts) | ~has_template)
+    unused = ~tx.among(task.c.hosts, hosts) & (task.c.last_run_at.is_(None) | (task.c.last_run_at < before))
+    return _where(tx, task.c.parent.is_not(None), unused | ~has_template)
 
 
 @reading
@@ -202,7 +204,7 @@ def overdue(tx: Tx, late: datetime, except_actions: Collection[str], limit: int)
 def schedules(tx: Tx) -> list[tuple[str | None, int | None, int, str]]:
     """Each cron expression and interval of the active tasks: how many have it, and the name of one."""
     query = sa.select(task.c.cron, task.c.every_seconds, sa.func.count(), sa.func.min(task.c.name))
-    query = query.where(task.c.lane.between(Lane.SUSPECT, LAST_RECURRING_LANE), ~_ONE_OFF)
+    query = query.where(task.c.lane.between(Lane.SUSPECT, RECURRING_LANES[-1]), ~_ONE_OFF)
     return list(map(tuple, tx.rows(query.group_by(task.c.cron, task.c.every_seconds).limit(2 * PAGE))))
 
 

@@ -3,19 +3,15 @@
 import sqlalchemy as sa
 
 from tick.errors import RunFailed
-from tick.store import tables
-from tick.store.database import Database, Tx
+from tick.store import backends, tables
+from tick.store.database import Database, Tx, reading
 
 
 def tidy(db: Database) -> list[str]:
     """Returns the statements that it ran."""
-    with db.engine.connect() as connection:
-        statements = _statements(Tx(db, connection))
+    statements = _statements(db)
     # A connection without tick's time limits: on a large history this takes minutes.
-    arguments = {"timeout": 60} if db.file else {}
-    engine = sa.create_engine(
-        db.engine.url, poolclass=sa.NullPool, isolation_level="AUTOCOMMIT", connect_args=arguments
-    )
+    engine = backends.create_engine(db.settings.database_url, isolation_level="AUTOCOMMIT")
     with engine.connect() as connection:
         for statement in statements:
             result = connection.exec_driver_sql(statement)
@@ -25,6 +21,7 @@ def tidy(db: Database) -> list[str]:
     return statements
 
 
+@reading
 def _statements(tx: Tx) -> list[str]:
     names = list(tables.metadata.tables)
     if tx.dialect == "postgresql":

@@ -25,9 +25,9 @@ def create_app(app: "Tick", *, import_error: TickError | None = None) -> "Flask"
 
 @functools.cache
 def _from_settings() -> "Flask":
-    from tick.web.loading import load
+    from tick.app import load_app
 
-    app, error = load()
+    app, error = load_app()
     return create_app(app, import_error=error)
 
 

@@ -1,7 +1,7 @@
 """What requests work with: the app, its operator's verbs, and filters read from the query string."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
@@ -30,7 +30,7 @@ def backend() -> Backend:
 
 def admin(*, create: bool = False, patience: float = 10) -> Admin:
     context = backend().app.open(create=create, patience=patience)
-    return Admin(replace(context, db=context.db.with_patience(patience)), from_web=True)
+    return Admin(context.with_patience(patience), from_web=True)
 
 
 def run_now(name: str) -> int:

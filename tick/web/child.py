@@ -15,7 +15,7 @@ def _tick(arguments: list[str], database_url: str | None) -> None:
 
 
 def _by_hand(verb: str, subject: str, pipe: int, database_url: str | None) -> None:
-    from tick.web.loading import load
+    from tick.app import load_app
 
     def answer(**message: object) -> None:
         with suppress(OSError):  # the server may be gone, which is no reason to stop
@@ -23,7 +23,7 @@ def _by_hand(verb: str, subject: str, pipe: int, database_url: str | None) -> No
 
     os.set_inheritable(pipe, False)
     try:
-        app, _ = load(database_url=database_url)
+        app, _ = load_app(database_url=database_url)
         if verb == "retry":
             app.admin.retry(int(subject), on_start=lambda run: answer(run=run))
         else:

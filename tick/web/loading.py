@@ -1,23 +1,10 @@
-"""Finds the app: from the settings, and the other way round, as a name that another process can import."""
+"""Finds the name under which another process can import an app."""
 
 import sys
 from pathlib import Path
-from typing import Any
 
-from tick.app import Tick, load_app, without_app
+from tick.app import Tick
 from tick.errors import BadSettings
-from tick.settings import load_settings
-
-
-def load(**given: Any) -> tuple[Tick, BadSettings | None]:
-    """If the app cannot be imported but the settings name the database, returns a stand-in and the error."""
-    settings = load_settings(**given)
-    try:
-        return load_app(**given), None
-    except BadSettings as error:
-        if settings.default_database:
-            raise
-        return without_app(settings), error
 
 
 def import_name(app: Tick) -> str | None:

@@ -53,14 +53,12 @@ class Performer:
         self,
         registry: Registry,
         find: Callable[[str], Action],
-        run_command: Callable[..., Any],
-        passes: Callable[..., str | None],
+        objection: Callable[[str, Mapping[str, Any]], str | None],
     ) -> None:
-        """`find` gives any action by name, built-in or not. `passes` runs a shell condition and gives its objection."""
+        """`find` gives any action by name, as a function. `objection` runs a shell condition, and says why it is no."""
         self._registry = registry
         self._find = find
-        self._run_command = run_command
-        self._passes = passes
+        self._objection = objection
         self._start_hooks = list(registry.start_hooks)
         self._loop: Any = None
 
@@ -70,7 +68,7 @@ class Performer:
             return partial(self._perform, partial(self._supply, order.action), None)
         action = self._find(order.action)
         ours = order.action in self._registry.actions
-        hooked = ours and (action.function or callable(action.when))
+        hooked = ours and (action.command is None or callable(action.when))
         plain = not (action.when or order.when or (hooked and (self._start_hooks or self._registry.run_hooks)))
         if plain and action.function:
             return partial(self._perform, action.function, RESULT_LIMIT)
@@ -108,9 +106,8 @@ class Performer:
             if current().trigger not in ("manual", "retry"):
                 self._ask(action.when, place)
                 self._ask(when, place)
-            if action.function:
-                return self._awaited(action.function(**params))
-            return self._run_command(**place)
+            assert action.function
+            return self._awaited(action.function(**params))
 
     def _supply(self, name: str) -> list[dict[str, Any]]:
         with ExitStack() as stack:
@@ -135,7 +132,7 @@ class Performer:
 
     def _ask(self, condition: Condition | None, place: Mapping[str, Any]) -> None:
         if isinstance(condition, str):
-            if objection := self._passes(condition, place):
+            if objection := self._objection(condition, place):
                 raise Skip(objection)
         elif condition and not self._awaited(condition()):
             raise Skip(f"the condition {getattr(condition, '__name__', 'when')} said no")

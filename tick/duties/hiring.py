@@ -1,0 +1,36 @@
+"""Puts together the crew that runs a tick's tasks."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from tick.duties.context import Context
+from tick.registry import Action
+from tick.store import forks
+from tick.work.crew import ProcessCrew
+from tick.work.inline import InlineCrew
+from tick.work.jobs import Crew
+from tick.work.perform import Performer
+
+
+def make_crew(context: Context, *, inline: bool) -> Crew:
+    db = context.db
+
+    def find(name: str) -> Action:
+        action = context.action(name)
+        if (arguments := action.command) is None:
+            return action
+        from tick.actions import command
+
+        # Whatever the row holds is ignored.
+        return replace(action, function=lambda **_: command.run_declared(db, **arguments))
+
+    def objection(condition: str, place: Mapping[str, Any]) -> str | None:
+        from tick.actions import command
+
+        return command.objection(db, condition, place)
+
+    performer = Performer(context.registry, find, objection)
+    if inline:
+        return InlineCrew(performer, db.settings.output_limit)
+    return ProcessCrew(performer, db.settings.output_limit, db.file, forks.reconnector(db))

@@ -1,0 +1,148 @@
+"""The middle of a tick: recover, plan, claim, listen and save, until nothing is due or the budget is spent."""
+
+import json
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from datetime import datetime, timedelta
+from functools import partial
+from typing import NamedTuple
+
+from tick.duties import copies, declared, dependents, planning, recovery
+from tick.duties.dispatch import Dispatcher
+from tick.duties.patience import Patience
+from tick.duties.picking import Picker
+from tick.duties.shift import Shift
+from tick.errors import Busy, Invalid
+from tick.model import Report
+from tick.store import due, routine
+from tick.store.lanes import Lane
+from tick.store.routine import Survey
+from tick.store.times import EPOCH
+from tick.work.jobs import Result, clock
+
+_LOOK_EVERY = 1.0
+
+
+class Times(NamedTuple):
+    noticed: datetime  # lateness counts up to here
+    early: datetime | None  # slots up to here are waited for; None if nothing at all is
+    horizon: datetime  # the end of this tick's minute, or of its budget
+    stay: bool  # for short intervals and retries, up to the horizon
+
+
+class Loop:
+    def __init__(self, shift: Shift, times: Times) -> None:
+        self._shift, self._times = shift, times
+        self._dispatcher = Dispatcher(shift)
+        self._context = self._dispatcher.context
+        self.picker = Picker(shift, self._dispatcher, times.noticed)
+        self._supplied: list[tuple[str, Result]] = []
+        self._copied = False
+        self._first_look = True
+        self._recover_at = 0.0
+        self._marked_until: datetime | None = None
+
+    def run(self, suppliers: Collection[str], on_progress: Callable[[Report], object] | None) -> None:
+        shift, dispatcher = self._shift, self._dispatcher
+        for name in suppliers:
+            dispatcher.ask_supplier(name, partial(lambda *answer: self._supplied.append(answer), name))
+        patience = Patience(shift, dispatcher)
+        look_at: float | None = 0.0  # None once there is nothing left to claim or to stay for
+        while True:
+            claiming = patience.may_claim() and (self._first_look or shift.elapsed < shift.context.settings.budget)
+            with patience:
+                if self._supplied:
+                    self._take_supplied()
+                    look_at, self._copied = 0.0, False
+                if claiming and look_at is not None and clock() >= look_at:
+                    look_at = self._look()
+            if dispatcher.unsaved or dispatcher.working:
+                with patience:
+                    if dispatcher.save() and (dispatcher.free or self.picker.behind):
+                        look_at = 0.0  # what ended may be due again, have dependents, or have been in the way
+            if on_progress:
+                on_progress(shift.report)
+            if not (dispatcher.working or dispatcher.unsaved or self._supplied) and (look_at is None or not claiming):
+                patience.finish()
+                return
+            if look_at is None:
+                look_at = clock() + _LOOK_EVERY
+            if dispatcher.listen(patience.pause(look_at - clock() if claiming else 1)):
+                look_at = 0.0
+
+    def _take_supplied(self) -> None:
+        context = self._shift.context
+        while self._supplied:
+            name, (status, _, _, error, value, _, _) = self._supplied[-1]
+            try:
+                if status != "ok":
+                    raise Invalid((error or status).partition("\n")[0])
+                self._shift.synced(declared.sync_supplier(context, name, json.loads(value or "[]")))
+            except Invalid as failure:
+                message = f"supplier {name} failed, so its tasks stay as they are: {failure}"
+                self._shift.problem(message)
+                declared.note_problem(context, declared.supplier_owner(context, name), [message])
+            self._supplied.pop()
+
+    def _look(self) -> float | None:
+        """Claims what is due. Returns when to look again, or None if nothing is worth staying for."""
+        if not (self._dispatcher.free or self._first_look):
+            return clock() + _LOOK_EVERY
+        survey, surveyed = routine.survey(self._context.db), clock()
+        self._shift.report.paused = survey.paused
+        changed = self._recover(survey)
+        changed |= not survey.paused and self._prepare(survey)
+        if changed:
+            survey, surveyed = routine.survey(self._context.db), clock()
+        if not survey.paused:
+            self.picker.fill(survey, survey.now - timedelta(seconds=surveyed), self._times.horizon)
+        self._first_look = False
+        if changed:
+            return 0.0
+        if survey.paused or (awaited := self._awaited(survey)) is None:
+            return None
+        # What is already due is in another tick's hands: that one may run out of budget before the next slot.
+        wait = (awaited - survey.now).total_seconds()
+        return surveyed + (min(wait, _LOOK_EVERY) if wait > 0 else 0.2)
+
+    def _recover(self, survey: Survey) -> bool:
+        """True if that may have made tasks due."""
+        if not survey.leftovers:
+            self._marked_until = None
+        elif clock() >= self._recover_at or (self._marked_until and self._marked_until <= survey.now):
+            own = self._shift.keeper.tokens if self._shift.keeper else ()
+            self._marked_until = recovery.recover(self._context, own, self._shift.finished)
+            self._recover_at = clock() + _LOOK_EVERY
+            self._dispatcher.recurring_ended = True
+            return True
+        return False
+
+    def _prepare(self, survey: Survey) -> bool:
+        """Gives times to the rows that lack one. A lane that is empty costs nothing. True if any row changed."""
+        context, lanes, now, report = self._context, survey.lanes, survey.now, self._shift.problem
+        changed = False
+        with suppress(Busy):  # another tick is doing the same
+            if Lane.INVALID in lanes and self._first_look:
+                changed |= planning.plan_lane(context, Lane.INVALID, now, report)
+            if Lane.UNPLANNED in lanes:
+                changed |= planning.plan_lane(context, Lane.UNPLANNED, now, report)
+        if Lane.TEMPLATE in lanes and not self._copied:
+            changed |= copies.make_own(context, now)
+            self._copied = True
+        if Lane.WAITING in lanes and (self._first_look or self._dispatcher.recurring_ended):
+            changed |= dependents.release(context, now)
+        self._dispatcher.recurring_ended = False
+        return changed
+
+    def _awaited(self, survey: Survey) -> datetime | None:
+        _, early, horizon, stay = self._times
+        if early is None or (self.picker.behind and not self._dispatcher.free):
+            return None
+        horizon = horizon if stay else EPOCH
+        until = max(early, horizon)
+        lanes = [lane for lane, head in survey.lanes.items() if lane >= Lane.SUSPECT and head and head <= until]
+        slot = (
+            due.next_awaited(self._context.db, lanes, self.picker.reach, survey.now, early, horizon) if lanes else None
+        )
+        marked = self._marked_until if self._marked_until and self._marked_until <= horizon else None
+        return min(filter(None, (slot, marked)), default=None)
