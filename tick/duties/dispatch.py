@@ -1,15 +1,15 @@
 """Follows claims from the moment they are won until their outcomes are saved."""
 
 import time
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import count
 
-from tick.duties.recovery import updater
+from tick.duties.saving import Saver, handed_back
 from tick.duties.shift import Shift
-from tick.model import Claim, Outcome, Owner, Slot, Spec, Status, Task
+from tick.model import Claim, Outcome, Owner, Status, Task
 from tick.store import claims, leases
 from tick.store.claims import Ending
 from tick.work.jobs import TERMINATED, CrewLost, Job, Order, Progress, Result, clock
@@ -33,25 +33,17 @@ class _Batch:
     size: int = 0
 
 
-@dataclass
-class _Unsaved:
-    endings: list[Ending] = field(default_factory=list)
-    running: dict[int, tuple[Claim, Outcome]] = field(default_factory=dict)
-    locks: set[str] = field(default_factory=set)
-    doubtful: list[tuple[int, Sequence[int]]] = field(default_factory=list)
-
-
 class Dispatcher:
     def __init__(self, shift: Shift, on_output: Callable[[bytes], object] | None = None) -> None:
         self._shift, self._on_output = shift, on_output
         self.context = shift.context.with_patience(0)
         self.capacity = shift.context.settings.workers
         self.sizes: dict[str, int] = {}  # by action: how many make a batch
-        self.recurring_ended = False  # since someone last reset this
+        self.saver = Saver(shift, self.context)
         self._ids = count()
         self._batches: dict[int, _Batch] = {}
         self._errands: dict[int, Callable[[Result], None]] = {}
-        self._unsaved: dict[Owner, _Unsaved] = defaultdict(_Unsaved)
+        self._owed = self.saver.owed
         self._checked_at = 0.0
 
     @property
@@ -64,12 +56,11 @@ class Dispatcher:
 
     @property
     def held(self) -> int:
-        running = sum(len(batch.claims) for batch in self._batches.values())
-        return running + sum(len(unsaved.endings) for unsaved in self._unsaved.values())
+        return sum(len(batch.claims) for batch in self._batches.values()) + self.saver.held
 
     @property
     def unsaved(self) -> bool:
-        return bool(self._unsaved)
+        return self.saver.pending
 
     @property
     def locks(self) -> set[str]:
@@ -80,7 +71,7 @@ class Dispatcher:
         try:
             return claims.claim(self.context.db, owner.token, number, ids, now, by_hand)
         except BaseException:
-            self._unsaved[owner].doubtful.append((number, ids))
+            self._owed[owner].doubtful.append((number, ids))
             raise
 
     def start(self, owner: Owner, batch: Sequence[Claim], epoch: datetime, lock: str | None = None) -> None:
@@ -92,8 +83,8 @@ class Dispatcher:
         ]
         id = next(self._ids)
         self._batches[id] = _Batch(owner, first.action, deque(batch), epoch, lock)
-        if lock and owner in self._unsaved:
-            self._unsaved[owner].locks.discard(lock)
+        if lock and owner in self._owed:
+            self._owed[owner].locks.discard(lock)
         order = Order(first.action, owner.token, spec.timeout, spec.when, stream=self._on_output is not None)
         self._shift.hire().start(id, order, jobs)
 
@@ -105,13 +96,13 @@ class Dispatcher:
 
     def end(self, owner: Owner, claim: Claim, outcome: Outcome | None) -> None:
         """Ends a claim without running it."""
-        self._unsaved[owner].endings.append(Ending(claim, outcome))
+        self._owed[owner].endings.append(Ending(claim, outcome))
 
-    def hand_back(self, owner: Owner, task: Task, now: datetime) -> None:
-        self.end(owner, Claim(task, Spec(), Slot(task.slot or now)), None)
+    def hand_back(self, owner: Owner, task: Task) -> None:
+        self._owed[owner].endings.append(handed_back(task))
 
     def release(self, owner: Owner, lock: str) -> None:
-        self._unsaved[owner].locks.add(lock)
+        self._owed[owner].locks.add(lock)
 
     def recall(self) -> None:
         if self._shift.crew:
@@ -143,7 +134,7 @@ class Dispatcher:
             on_result(result)
 
     def _hear(self, batch: _Batch, progress: Progress) -> None:
-        unsaved, epoch = self._unsaved[batch.owner], batch.epoch
+        owed, epoch = self._owed[batch.owner], batch.epoch
         if progress.streamed and self._on_output:
             self._on_output(progress.streamed)
         observed = self._shift.observers
@@ -151,25 +142,25 @@ class Dispatcher:
             claim = batch.claims.popleft()
             if batch.running:
                 batch.running = False
-                unsaved.running.pop(claim.task.id, None)
+                owed.running.pop(claim.task.id, None)
             elif observed:
                 self._tell_started(claim)
             if status == TERMINATED:  # at a shutdown, init signals the workers along with the tick
                 status = Status.LOST if self._shift.signals else Status.FAILED
             outcome = Outcome(status, epoch + timedelta(0, started), duration, error, output, value, later)
-            unsaved.endings.append(Ending(claim, outcome))
+            owed.endings.append(Ending(claim, outcome))
             batch.seconds += duration
             if error or output or value:
                 batch.size += len(error or "") + len(output or "") + len(value or "")
         batch.done += len(progress.results)
-        unsaved.endings += [Ending(batch.claims.pop(), None) for _ in range(progress.unstarted)]
+        owed.endings += [Ending(batch.claims.pop(), None) for _ in range(progress.unstarted)]
         if progress.running and batch.claims:
             claim, (started, output) = batch.claims[0], progress.running
             if not batch.running:
                 self._tell_started(claim)
             batch.running = True
             self.sizes[batch.action] = 1
-            unsaved.running[claim.task.id] = claim, Outcome("running", epoch + timedelta(0, started), output=output)
+            owed.running[claim.task.id] = claim, Outcome("running", epoch + timedelta(0, started), output=output)
         if not batch.claims:
             self._close(progress.batch)
         if progress.trouble:
@@ -193,7 +184,7 @@ class Dispatcher:
         self._shift.problem("the guardian process died, and took this tick's runs with it")
         alone = sum(len(batch.claims) for batch in self._batches.values()) == 1
         for id, batch in list(self._batches.items()):
-            self._unsaved[batch.owner].running.clear()
+            self._owed[batch.owner].running.clear()
             for claim in batch.claims:
                 began = claim.task.claimed_at or batch.epoch
                 self.end(
@@ -204,27 +195,9 @@ class Dispatcher:
         self.capacity = 0
 
     def save(self) -> bool:
-        """Writes all that is owed, and says if a claim ended. After an error, the next call goes on from there."""
-        db, held = self.context.db, self.held
-        for owner, unsaved in list(self._unsaved.items()):
-            while unsaved.doubtful:
-                self._shift.in_doubt = True
-                for task in claims.claimed(db, owner.token, *unsaved.doubtful[-1]):
-                    self.hand_back(owner, task, task.claimed_at or datetime.min)
-                unsaved.doubtful.pop()
-            if unsaved.endings:
-                finished = claims.finish(db, owner, unsaved.endings, updater(self.context))
-                unsaved.endings = finished.blocked
-                self._shift.finished(finished.runs)
-                self.recurring_ended |= any(run.options is None for run in finished.runs)
-            if unsaved.locks:
-                leases.release(db, owner.token, unsaved.locks)
-                unsaved.locks.clear()
-            if unsaved.running:
-                claims.announce(db, owner, list(unsaved.running.values()))
-                unsaved.running.clear()
-            if not unsaved.endings:
-                del self._unsaved[owner]
+        """Writes what is owed, and says if a claim was released."""
+        held = self.held
+        self.saver.save(busy=bool(self._batches))
         self._obey_cancels()
         return self.held < held
 

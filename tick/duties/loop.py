@@ -113,7 +113,7 @@ class Loop:
             own = self._shift.keeper.tokens if self._shift.keeper else ()
             self._marked_until = recovery.recover(self._context, own, self._shift.finished)
             self._recover_at = clock() + _LOOK_EVERY
-            self._dispatcher.recurring_ended = True
+            self._dispatcher.saver.recurring_ended = True
             return True
         return False
 
@@ -129,14 +129,14 @@ class Loop:
         if Lane.TEMPLATE in lanes and not self._copied:
             changed |= copies.make_own(context, now)
             self._copied = True
-        if Lane.WAITING in lanes and (self._first_look or self._dispatcher.recurring_ended):
+        if Lane.WAITING in lanes and (self._first_look or self._dispatcher.saver.recurring_ended):
             changed |= dependents.release(context, now)
-        self._dispatcher.recurring_ended = False
+        self._dispatcher.saver.recurring_ended = False
         return changed
 
     def _awaited(self, survey: Survey) -> datetime | None:
         _, early, horizon, stay = self._times
-        if early is None or (self.picker.behind and not self._dispatcher.free):
+        if early is None or (self.picker.behind and (not self._dispatcher.free or self._dispatcher.unsaved)):
             return None
         horizon = horizon if stay else EPOCH
         until = max(early, horizon)

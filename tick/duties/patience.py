@@ -64,8 +64,10 @@ class Patience:
 
     def pause(self, wanted: float) -> float:
         """How long to wait now."""
-        if self._failed_now or self._dispatcher.unsaved:
+        if self._failed_now:
             return 0.02 if isinstance(self._error, Busy) else 0.1
+        if self._dispatcher.unsaved:
+            return min(max(wanted, 0), 0.05)
         return min(max(wanted, 0), _LONGEST_PAUSE)
 
     def finish(self) -> None:

@@ -20,7 +20,7 @@ from tick.store.due import Candidate, Reach
 from tick.store.lanes import ORDINARY_LANES, RECURRING_LANES, Lane
 from tick.store.routine import Survey
 
-MOST_HELD = 4000
+MOST_HELD = 6000
 """Claims at once. It bounds memory, and how many tasks one crash can touch."""
 
 _MOST_PASSED_OVER = 5000
@@ -103,7 +103,7 @@ class Picker:
 
     def _claim_from(self, lane: int, free: int, reach: Reach, now: datetime, epoch: datetime) -> bool:
         """False once the lane has nothing more for this tick."""
-        limit = min(max(self._appetite, 2 * free), MOST_HELD - self._dispatcher.held)
+        limit = min(max(self._appetite, 2 * free), MOST_HELD // 3, MOST_HELD - self._dispatcher.held)
         found = due.candidates(self._context.db, lane, now, reach, limit)
         wishes: dict[Owner, list[_Wish]] = defaultdict(list)
         try:
@@ -116,7 +116,8 @@ class Picker:
             for owner, some in wishes.items():
                 for lock in filter(None, (wish.lock for wish in some)):
                     self._dispatcher.release(owner, lock)
-        self._appetite = 4 * sum(len(wish.ids) for some in wishes.values() for wish in some)
+        wanted = sum(len(wish.ids) for some in wishes.values() for wish in some)
+        self._appetite = max(4 * wanted, self._appetite // 2)
         for owner, some in wishes.items():
             won = {t.id: t for t in self._dispatcher.claim(owner, [id for wish in some for id in wish.ids], now)}
             for wish in some:
@@ -183,7 +184,7 @@ class Picker:
                 claim = Claim(task, spec, slots.take(task, spec, now, self._noticed_at))
             except Invalid as error:
                 invalid.append((task, error))
-                dispatcher.hand_back(owner, task, now)
+                dispatcher.hand_back(owner, task)
                 continue
             if (task.action, task.options, task.limit_group) != like:  # edited since the hint was read
                 dispatcher.end(owner, claim, None)

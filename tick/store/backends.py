@@ -40,7 +40,7 @@ BACKENDS = {
         # a burst of inserts is scanned and sorted whole for each batch.
         begin=f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '{LOCK_WAIT}s';"
         " SET LOCAL idle_in_transaction_session_timeout = '{:.0f}s'; SET LOCAL jit = off;"
-        " SET LOCAL enable_seqscan = off; SET LOCAL enable_sort = off",
+        " SET LOCAL timezone = 'UTC'; SET LOCAL enable_seqscan = off; SET LOCAL enable_sort = off",
         now="statement_timestamp()",
         now_plus="statement_timestamp() + {} * interval '1 second'",
         mark="%s",

@@ -17,7 +17,7 @@ claimed while its row carries a token, and a lock is held while its row does.
 
 from collections.abc import Callable, Collection, Sequence
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -52,21 +52,17 @@ def _claimable(now: datetime, by_hand: bool) -> sa.ColumnElement[bool]:
     return task.c.token.is_(None) & ~meta.PAUSED & (due if by_hand else due & (task.c.next_run_at <= now))
 
 
-def _select(tx: Tx, ids: Collection[int], *columns: sa.ColumnElement[object]) -> sa.Select[tuple[object, ...]]:
+def _select(tx: Tx, ids: Collection[int], *columns: sa.ColumnElement[object]) -> sa.Select[Any]:
     query = sa.select(*(columns or TASK_COLUMNS)).where(tx.among(task.c.id, ids))
     return query.with_hint(task, "FORCE INDEX (PRIMARY)", "mysql")
-
-
-def _read(tx: Tx, query: sa.Executable) -> list[Task]:
-    return list(map(Task._make, tx.rows(query)))
 
 
 def _win(tx: Tx, token: str, ids: Sequence[int], claimable: sa.ColumnElement[bool]) -> list[Task]:
     """The two strategies. They differ in nothing else."""
     if tx.db.can.row_locks:
-        return _read(tx, _select(tx, ids).where(claimable).with_for_update(skip_locked=True))
+        return tx.records(Task, _select(tx, ids).where(claimable).with_for_update(skip_locked=True))
     locked = leases.acquire(tx, token, [_lock_name(id) for id in ids])
-    return _read(tx, _select(tx, [id for id in ids if _lock_name(id) in locked]).where(claimable))
+    return tx.records(Task, _select(tx, [id for id in ids if _lock_name(id) in locked]).where(claimable))
 
 
 @writing
@@ -77,14 +73,14 @@ def claim(tx: Tx, token: str, number: int, ids: Sequence[int], now: datetime, by
     stamped = sum(tx.count(stamp.where(same, leases.alive(tx, token))) for same in bulk.by_version(tx, won))
     if stamped != len(ids) or not tx.db.can.transactions:
         return claimed(tx, token, number, ids)
-    at = Task._fields.index("version")
-    return [Task._make((*t[:at], t.version + 1, token, number, now, by_hand, *t[at + 5 :])) for t in won]
+    at, new = Task._fields.index("version"), tuple.__new__
+    return [new(Task, t[:at] + (t.version + 1, token, number, now, by_hand) + t[at + 5 :]) for t in won]  # noqa: RUF005
 
 
 @writing
 def claimed(tx: Tx, token: str, number: int, ids: Sequence[int]) -> list[Task]:
     """Reads back which of the tasks a claim won, and drops its locks on the others."""
-    mine = _read(tx, _select(tx, ids).where(_carries(token), task.c.claim == number))
+    mine = tx.records(Task, _select(tx, ids).where(_carries(token), task.c.claim == number))
     _unlock(tx, token, set(ids) - {t.id for t in mine})
     return mine
 
@@ -99,7 +95,7 @@ def _owned(tx: Tx, token: str, ids: Collection[int]) -> dict[int, int]:
     query = _select(tx, ids, task.c.id, task.c.version).where(_carries(token))
     if tx.db.can.transactions:
         query = query.with_for_update(skip_locked=tx.db.can.row_locks)
-    return dict(tx.rows(query))
+    return dict(tx.tuples(query))
 
 
 @writing
@@ -116,7 +112,7 @@ def finish(
     """Records outcomes and releases claims. `reread` brings a claim up to date with a row that changed during it."""
     versions = _owned(tx, owner.token, [claim.task.id for claim, _ in endings])
     changed = [t.id for (t, _, _), _ in endings if versions.get(t.id) != t.version]
-    current = {t.id: t for t in _read(tx, _select(tx, changed))} if changed else {}
+    current = {t.id: t for t in tx.records(Task, _select(tx, changed))} if changed else {}
     history, updates, deletes, settled, blocked, removed = [], [], [], [], [], []
     for ending in endings:
         claim, outcome = ending
@@ -173,7 +169,7 @@ def adopt(tx: Tx, dead: str, token: str, ids: Sequence[int]) -> list[Task]:
     free = _owned(tx, dead, ids)
     move = task.update().where(tx.among(task.c.id, free), _carries(dead), leases.alive(tx, token))
     tx.execute(move.values(token=token, version=task.c.version + 1))
-    return _read(tx, _select(tx, ids).where(_carries(token)))
+    return tx.records(Task, _select(tx, ids).where(_carries(token)))
 
 
 @writing

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 T = TypeVar("T")
+Record = TypeVar("Record", bound=tuple[Any, ...])
 
 
 class Abilities:
@@ -141,6 +142,22 @@ class Tx:
     def rows(self, query: "sa.Executable") -> Sequence[Any]:
         return self.execute(query).all()
 
+    def tuples(self, query: "sa.Select[Any]") -> Sequence[tuple[Any, ...]]:
+        """Like `rows`, for many: it spares each a wrapper, and converts only the times that are there."""
+        with self.execute(query) as result:
+            rows: Sequence[tuple[Any, ...]] = result.cursor.fetchall()
+        timed = [at for at, column in enumerate(query.selected_columns) if hasattr(column.type, "is_time")]
+        if not (rows and timed) or (self.dialect == "postgresql" and self.begun):  # `begin` sets the zone to UTC
+            return rows
+        columns: list[Iterable[Any]] = list(zip(*rows, strict=True))
+        for at in timed:
+            if any(columns[at]):
+                columns[at] = map(functools.cache(self.time), columns[at])
+        return list(zip(*columns, strict=True))
+
+    def records(self, kind: type[Record], query: "sa.Select[Any]") -> list[Record]:
+        return list(map(functools.partial(tuple.__new__, kind), self.tuples(query)))
+
     def column(self, query: "sa.Executable") -> list[Any]:
         return list(self.execute(query).scalars().all())
 
@@ -156,8 +173,11 @@ class Tx:
         import sqlalchemy as sa
 
         values = list(values)
+        numbers = isinstance(column.type, sa.Integer)
+        if numbers and values and max(values) - min(values) + 1 == len(set(values)):  # as tasks enqueued together are
+            return column.between(min(values), max(values))
         if self.dialect == "postgresql":
-            if isinstance(column.type, sa.Integer):  # far quicker than having the driver adapt a list
+            if numbers:  # far quicker than having the driver adapt a list
                 return column == sa.any_(sa.cast(sa.literal(f"{{{str(values)[1:-1]}}}"), sa.ARRAY(sa.BigInteger)))
             return column == sa.any_(sa.literal(values, sa.ARRAY(sa.Text)))
         if self.dialect == "sqlite":

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -58,7 +58,7 @@ def candidates(tx: Tx, lane: int, now: datetime, reach: Reach, limit: int) -> li
     size = sa.func.octet_length if tx.dialect == "postgresql" else sa.func.length
     query = in_order(task.c.id, task.c.action, task.c.options, task.c.limit_group, size(task.c.params))
     query = query.where(task.c.lane == lane, task.c.next_run_at <= now, task.c.token.is_(None), *_within(tx, reach))
-    return list(map(Candidate._make, tx.rows(query.limit(limit))))
+    return tx.records(Candidate, query.limit(limit))
 
 
 @scanning
@@ -68,8 +68,13 @@ def next_awaited(
     """The earliest time worth staying for: a slot up to `early`, or a short interval or retry up to `horizon`."""
     coming = task.c.token.is_(None) & (task.c.next_run_at > now)
     short = task.c.every_seconds.is_not(None) & (task.c.every_seconds < 60)
-    slot = coming & ~short & (task.c.lane <= RECURRING_LANES[-1]) & (task.c.next_run_at <= early)
     stay = (short | (coming & (task.c.attempts > 0))) & (task.c.next_run_at <= horizon)
-    query = in_order(task.c.next_run_at).where(task.c.next_run_at <= max(early, horizon), slot | stay)
-    times = [tx.scalar(query.where(task.c.lane == lane, *_within(tx, reach)).limit(1)) for lane in lanes]
+    slot = coming & ~short & (task.c.next_run_at <= early)
+    times = []
+    for lane in lanes:
+        # A backlog is not walked through: only short intervals matter once due, and none lags by more than a minute.
+        since = now if lane > RECURRING_LANES[-1] else now - timedelta(minutes=1)
+        within = (task.c.lane == lane, task.c.next_run_at.between(since, max(early, horizon)), *_within(tx, reach))
+        query = in_order(task.c.next_run_at).where(*within, stay if lane > RECURRING_LANES[-1] else slot | stay)
+        times.append(tx.scalar(query.limit(1)))
     return min(filter(None, times), default=None)

@@ -15,7 +15,7 @@ from tick.store.times import READERS, to_text
 class Time(sa.types.UserDefinedType[datetime]):
     """An instant: aware and in UTC in Python, whatever the database and its session's zone."""
 
-    cache_ok = True
+    cache_ok = is_time = True
 
     def bind_processor(self, dialect: sa.Dialect) -> Callable[[Any], Any] | None:
         return None if dialect.name == "postgresql" else to_text

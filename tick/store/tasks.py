@@ -22,7 +22,7 @@ _ACTIVE = task.c.lane >= Lane.SUSPECT
 
 
 def _where(tx: Tx, *conditions: sa.ColumnElement[bool]) -> list[Task]:
-    return list(map(Task._make, tx.rows(sa.select(*TASK_COLUMNS).where(*conditions))))
+    return tx.records(Task, sa.select(*TASK_COLUMNS).where(*conditions))
 
 
 @reading
@@ -57,7 +57,7 @@ def by_ids(tx: Tx, ids: Sequence[int]) -> list[Task]:
 
 @scanning
 def in_lane(tx: Tx, lane: Lane, limit: int | None = None) -> list[Task]:
-    return list(map(Task._make, tx.rows(in_order(*TASK_COLUMNS).where(task.c.lane == lane).limit(limit))))
+    return tx.records(Task, in_order(*TASK_COLUMNS).where(task.c.lane == lane).limit(limit))
 
 
 @reading
