@@ -91,7 +91,7 @@ CREATE TABLE IF NOT EXISTS tick_run (
 
 CREATE INDEX IF NOT EXISTS tick_run_host ON tick_run (host, started_at);
 
-CREATE INDEX IF NOT EXISTS tick_run_status ON tick_run (status, started_at);
+CREATE INDEX IF NOT EXISTS tick_run_status ON tick_run (status, started_at) WHERE status <> 'ok';
 
 CREATE INDEX IF NOT EXISTS tick_run_task ON tick_run (task, started_at);
 

@@ -40,6 +40,10 @@ class Hold(StrEnum):
     RETIRED = "retired"
 
 
+quick = tuple.__new__
+"""`quick(Record, values)` is `Record(*values)` at a third of the cost, for the loops that every run goes through."""
+
+
 def _option(kind: str, help: str, default: Any = None, *, choices: tuple[str, ...] = (), column: str = "") -> Any:
     return field(default=default, metadata={"kind": kind, "help": help, "choices": choices, "column": column})
 

@@ -10,6 +10,7 @@ from tick.settings import Settings
 from tick.store.database import Database
 
 _MOST_POLICIES = 10_000
+_POLICY_COLUMNS = slice(Task._fields.index("cron"), Task._fields.index("options") + 1)
 
 
 class Context:
@@ -48,7 +49,7 @@ class Context:
 
     def policy(self, task: Task) -> Spec:
         """A row's options other than its name, parameters and labels. Many rows share them, so they are parsed once."""
-        key = (task[2], *task[4:14])
+        key = (task.action, task[_POLICY_COLUMNS])
         if (spec := self._policies.get(key)) is None:
             if len(self._policies) >= _MOST_POLICIES:
                 self._policies.clear()

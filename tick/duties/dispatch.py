@@ -9,7 +9,7 @@ from itertools import count
 
 from tick.duties.saving import Saver, handed_back
 from tick.duties.shift import Shift
-from tick.model import Claim, Outcome, Owner, Status, Task
+from tick.model import Claim, Outcome, Owner, Status, Task, quick
 from tick.store import claims, leases
 from tick.store.claims import Ending
 from tick.work.jobs import TERMINATED, CrewLost, Job, Order, Progress, Result, clock
@@ -116,7 +116,7 @@ class Dispatcher:
         """Waits for news from the workers. True if one of them became free."""
         before = self.working
         if not before:
-            time.sleep(timeout)
+            self.saver.wait(timeout)
             return False
         try:
             for progress in self._shift.hire().wait(timeout):
@@ -147,8 +147,10 @@ class Dispatcher:
                 self._tell_started(claim)
             if status == TERMINATED:  # at a shutdown, init signals the workers along with the tick
                 status = Status.LOST if self._shift.signals else Status.FAILED
-            outcome = Outcome(status, epoch + timedelta(0, started), duration, error, output, value, later)
-            owed.endings.append(Ending(claim, outcome))
+            outcome = quick(
+                Outcome, (status, epoch + timedelta(0, started), duration, error, output, value, later, False, False)
+            )
+            owed.endings.append(quick(Ending, (claim, outcome)))
             batch.seconds += duration
             if error or output or value:
                 batch.size += len(error or "") + len(output or "") + len(value or "")
@@ -197,7 +199,7 @@ class Dispatcher:
     def save(self) -> bool:
         """Writes what is owed, and says if a claim was released."""
         held = self.held
-        self.saver.save(busy=bool(self._batches))
+        self.saver.save()
         self._obey_cancels()
         return self.held < held
 

@@ -12,7 +12,7 @@ from tick.duties import planning
 from tick.duties.dispatch import BATCH_BYTES, Dispatcher
 from tick.duties.shift import Shift
 from tick.errors import Invalid
-from tick.model import Claim, Outcome, Owner, Spec, Status, Task
+from tick.model import Claim, Outcome, Owner, Spec, Status, Task, quick
 from tick.schedule import slots
 from tick.schedule.durations import format_duration
 from tick.store import due, leases
@@ -181,7 +181,7 @@ class Picker:
         for task in won:
             try:
                 spec = policy(task)
-                claim = Claim(task, spec, slots.take(task, spec, now, self._noticed_at))
+                claim = quick(Claim, (task, spec, slots.take(task, spec, now, self._noticed_at)))
             except Invalid as error:
                 invalid.append((task, error))
                 dispatcher.hand_back(owner, task)

@@ -1,6 +1,7 @@
 """Holds what a tick owes the database until it is written, through any outage."""
 
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -58,13 +59,21 @@ class Saver:
     def pending(self) -> bool:
         return bool(self.owed or self._finishing)
 
-    def save(self, *, busy: bool) -> None:
+    def wait(self, timeout: float) -> None:
+        """Sleeps, but no longer than until there is something to collect."""
+        if self._finishing:
+            self._finishing.join(timeout)
+        else:
+            time.sleep(timeout)
+
+    def save(self) -> None:
         """After an error, the next call goes on from there.
 
-        While the tick is `busy`, a large batch is finished on a second connection as it claims the next.
+        A large batch is finished on a second connection while the tick claims the next.
         """
         db = self._context.db
-        self._collect()
+        if self._finishing and not self._finishing.is_alive():
+            self._collect()
         for owner, owed in list(self.owed.items()):
             while owed.doubtful:
                 self._shift.in_doubt = True
@@ -75,7 +84,7 @@ class Saver:
                 endings, owed.endings = owed.endings, []
                 finish = partial(claims.finish, db, owner, endings, updater(self._context))
                 self._finishing = _Finishing(owner, endings, finish)
-                if busy and db.can.row_locks and len(endings) >= _WORTH_A_THREAD:
+                if db.can.row_locks and len(endings) >= _WORTH_A_THREAD:
                     self._finishing.start()
                 else:
                     self._finishing.run()

@@ -34,7 +34,7 @@ def settle(claim: Claim, outcome: Outcome | None) -> Settlement:
     task = claim.task
     if outcome is None:
         return Settlement(_with_wake(task, RELEASED, task.claimed_at, task.woken))
-    if outcome.status == Status.OK and task.one_off and not (task.moved or task.woken):
+    if outcome.status == "ok" and task.one_off and not (task.moved or task.woken):
         return _DONE
     end = outcome.started_at + timedelta(seconds=outcome.duration)
     timing, passed, retry_at = _timing(claim, outcome, end)
@@ -97,10 +97,10 @@ def _timing(claim: Claim, outcome: Outcome, end: datetime) -> Settlement:
     # A slot that fell due while nothing ran is still owed: behind a skipped one, or after an at-most-once loss.
     owed = not spec.after_finish and (spec.missed == "all" or slot.too_late or outcome.status == Status.LOST)
     until = own if owed else end - slots.offset(spec, task.name)
-    next_slot = slots.following(spec, own, until)
-    return Settlement(
-        slots.at_slot(spec, task.name, next_slot) | slots.FIRST_ATTEMPT, passed=slots.span(spec, own, until)[0] - 1
-    )
+    next_slot, passed = slots.following(spec, own, own), 0
+    if next_slot <= until or spec.after_finish:
+        next_slot, passed = slots.following(spec, own, until), slots.span(spec, own, until)[0] - 1
+    return Settlement(slots.at_slot(spec, task.name, next_slot) | slots.FIRST_ATTEMPT, passed)
 
 
 def _retry_delay(task: Task, spec: Spec, outcome: Outcome) -> float | None:

@@ -5,7 +5,7 @@ from functools import lru_cache
 from math import gcd
 from zlib import crc32
 
-from tick.model import EVERY_HOST, Changes, Hold, Slot, Spec, Task
+from tick.model import EVERY_HOST, Changes, Hold, Slot, Spec, Task, quick
 from tick.schedule.cron import Cron
 from tick.schedule.durations import format_duration
 
@@ -15,6 +15,17 @@ FIRST_ATTEMPT: Changes = {"attempts": 0, "retried": 0}
 
 _NO_OFFSET = timedelta()
 _cron = lru_cache(maxsize=4096)(Cron)
+
+
+# Tasks that are due together mostly share these answers.
+@lru_cache(maxsize=4096)
+def _cron_after(expression: str, zone: str | None, after: datetime) -> datetime:
+    return _cron(expression, zone or "UTC").next_after(after)
+
+
+@lru_cache(maxsize=4096)
+def _cron_span(expression: str, zone: str | None, slot: datetime, until: datetime) -> tuple[int, datetime]:
+    return _cron(expression, zone or "UTC").span(slot, until)
 
 
 def offset(spec: Spec, name: str) -> timedelta:
@@ -28,7 +39,7 @@ def following(spec: Spec, slot: datetime, after: datetime) -> datetime:
     """The first slot later than both `slot` and `after`."""
     after = max(slot, after)
     if spec.cron:
-        return _cron(spec.cron, spec.timezone or "UTC").next_after(after)
+        return _cron_after(spec.cron, spec.timezone, after)
     every = timedelta(seconds=spec.every or 0)
     return after + every if spec.after_finish else slot + every * ((after - slot) // every + 1)
 
@@ -38,7 +49,7 @@ def span(spec: Spec, slot: datetime, until: datetime) -> tuple[int, datetime]:
     if until <= slot or spec.after_finish or not (spec.cron or spec.every):
         return 1, slot
     if spec.cron:
-        return _cron(spec.cron, spec.timezone or "UTC").span(slot, until)
+        return _cron_span(spec.cron, spec.timezone, slot, until)
     every = timedelta(seconds=spec.every or 0)
     steps = (until - slot) // every
     return steps + 1, slot + every * steps
@@ -100,7 +111,7 @@ def take(task: Task, spec: Spec, now: datetime, noticed_at: datetime | None) -> 
     """The slot that a claim made at `now` is for. Lateness counts up to `noticed_at`, or not at all without it."""
     slot = task.slot_at or task.next_run_at or now
     if spec.cron is None and spec.every is None and spec.missed != "skip":
-        return Slot(slot)
+        return quick(Slot, (slot, 0, False, False))
     delay = offset(spec, task.name) if task.slot_at else _NO_OFFSET
     if slot + delay > now:
         return Slot(task.next_run_at or now, extra=True)

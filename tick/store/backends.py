@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from importlib import import_module
+from operator import methodcaller
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
@@ -100,7 +101,8 @@ def _connect_sqlite(file: Path, ours: bool) -> Any:
     options: dict[str, Any] = {"timeout": LOCK_WAIT, "isolation_level": None} if ours else {"timeout": REPLY_TIMEOUT}
     connection = sqlite3.connect(f"file:{quote(bytes(file))}?mode=rw", uri=True, check_same_thread=False, **options)
     # Another program may have stored text that is not UTF-8; that must spoil one row, not the whole read.
-    connection.text_factory = lambda raw: raw.decode(errors="replace")
+    connection.text_factory = methodcaller("decode", "utf-8", "replace")
+    connection.execute("PRAGMA cache_size = -16000")  # in KB: a batch should fit
     return connection
 
 

@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from tick.model import Claim, Outcome, Owner, Run, Status, Task
+from tick.model import Claim, Outcome, Owner, Run, Status, Task, quick
 from tick.schedule.settle import settle
 from tick.store import bulk, leases, meta, runs
 from tick.store.database import Tx, reading, writing
@@ -73,8 +73,8 @@ def claim(tx: Tx, token: str, number: int, ids: Sequence[int], now: datetime, by
     stamped = sum(tx.count(stamp.where(same, leases.alive(tx, token))) for same in bulk.by_version(tx, won))
     if stamped != len(ids) or not tx.db.can.transactions:
         return claimed(tx, token, number, ids)
-    at, new = Task._fields.index("version"), tuple.__new__
-    return [new(Task, t[:at] + (t.version + 1, token, number, now, by_hand) + t[at + 5 :]) for t in won]  # noqa: RUF005
+    at = Task._fields.index("version")
+    return [quick(Task, t[:at] + (t.version + 1, token, number, now, by_hand) + t[at + 5 :]) for t in won]  # noqa: RUF005
 
 
 @writing
@@ -110,8 +110,9 @@ def finish(
     tx: Tx, owner: Owner, endings: Sequence[Ending], reread: Callable[[Claim, Task], Claim], *, recorded: bool = False
 ) -> Finished:
     """Records outcomes and releases claims. `reread` brings a claim up to date with a row that changed during it."""
-    versions = _owned(tx, owner.token, [claim.task.id for claim, _ in endings])
-    changed = [t.id for (t, _, _), _ in endings if versions.get(t.id) != t.version]
+    claimed_as = {task.id: task.version for (task, _, _), _ in endings}
+    versions = _owned(tx, owner.token, claimed_as)
+    changed = [] if versions == claimed_as else [id for id in claimed_as if versions.get(id) != claimed_as[id]]
     current = {t.id: t for t in tx.records(Task, _select(tx, changed))} if changed else {}
     history, updates, deletes, settled, blocked, removed = [], [], [], [], [], []
     for ending in endings:
@@ -148,7 +149,7 @@ def finish(
         kept = _owned(tx, owner.token, [claim.task.id for claim, _ in settled])
         blocked += [ending for ending in settled if ending.claim.task.id in kept]
         history = [row for row in history if row.task_id not in kept]
-    _unlock(tx, owner.token, {c.task.id for c, _ in endings} - {c.task.id for c, _ in blocked})
+    _unlock(tx, owner.token, claimed_as.keys() - {claim.task.id for claim, _ in blocked})
     return Finished(history, blocked)
 
 

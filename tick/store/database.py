@@ -8,9 +8,11 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from copy import copy
 from datetime import datetime
+from itertools import repeat
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 from tick.errors import Busy, Unavailable
+from tick.model import quick
 from tick.settings import Settings
 from tick.store import backends, times
 from tick.store.pool import Pool
@@ -156,7 +158,7 @@ class Tx:
         return list(zip(*columns, strict=True))
 
     def records(self, kind: type[Record], query: "sa.Select[Any]") -> list[Record]:
-        return list(map(functools.partial(tuple.__new__, kind), self.tuples(query)))
+        return list(map(quick, repeat(kind), self.tuples(query)))
 
     def column(self, query: "sa.Executable") -> list[Any]:
         return list(self.execute(query).scalars().all())
@@ -174,8 +176,9 @@ class Tx:
 
         values = list(values)
         numbers = isinstance(column.type, sa.Integer)
-        if numbers and values and max(values) - min(values) + 1 == len(set(values)):  # as tasks enqueued together are
-            return column.between(min(values), max(values))
+        # Tasks that were enqueued together have ids without gaps.
+        if numbers and values and (high := max(values)) - (low := min(values)) + 1 == len(set(values)):
+            return column.between(low, high)
         if self.dialect == "postgresql":
             if numbers:  # far quicker than having the driver adapt a list
                 return column == sa.any_(sa.cast(sa.literal(f"{{{str(values)[1:-1]}}}"), sa.ARRAY(sa.BigInteger)))

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from tick import options
 from tick.errors import NotFound
-from tick.model import FAILURES, Claim, Outcome, Owner, Run, RunFilter, Status
+from tick.model import FAILURES, Claim, Outcome, Owner, Run, RunFilter, Status, quick
 from tick.store import bulk
 from tick.store.database import Tx, reading, writing
 from tick.store.tables import run
@@ -27,16 +27,15 @@ def of(owner: Owner, claim: Claim, outcome: Outcome, passed: int = 0, retry_at: 
     task, spec, slot = claim
     status, started_at, duration, error, output, result, _, crashed, _ = outcome
     kept = _kept(task.options, task.priority, task.hosts, task.run_as, task.limit_group) if spec.one_off else None
-    running = status == "running"
-    return tuple.__new__(
-        Run,
-        (
-            *(None, task.name, task.id, task.claim, token if running else None, task.action, task.params, kept),
-            *(str(status), task.by_hand or trigger, host, 1 if task.by_hand else task.attempts + 1),
-            *(slot.scheduled_for, started_at, None if running or crashed else duration, slot.merged, passed, retry_at),
-            *(output, error, result),
-        ),
-    )
+    status, running = str(status), status == "running"
+    # fmt: off
+    return quick(Run, (
+        None, task.name, task.id, task.claim, token if running else None, task.action, task.params, kept,
+        status, task.by_hand or trigger, host, 1 if task.by_hand else task.attempts + 1,
+        slot.scheduled_for, started_at, None if running or crashed else duration, slot.merged, passed, retry_at,
+        output, error, result,
+    ))
+    # fmt: on
 
 
 @lru_cache(maxsize=256)

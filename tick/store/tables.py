@@ -149,7 +149,8 @@ run = sa.Table(
     # Without transactions, only a key can keep a claim to one outcome.
     sa.UniqueConstraint("claim", "task_id", name="tick_run_claim").ddl_if(dialect="mysql"),
     sa.Index("tick_run_task", "task", "started_at"),
-    sa.Index("tick_run_status", "status", "started_at"),
+    # Most runs are ok, and PostgreSQL knows to look for those by time instead.
+    sa.Index("tick_run_status", "status", "started_at", postgresql_where=sa.text("status <> 'ok'")),
     sa.Index("tick_run_host", "host", "started_at"),
     sa.Index("tick_run_time", "started_at"),
     sqlite_autoincrement=True,
