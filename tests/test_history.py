@@ -33,7 +33,8 @@ def test_history_is_pruned_by_age_and_failures_are_kept_longer(app, database):
 def test_history_is_pruned_by_count(app, database):
     app.configure(keep_count=10)
     seed(app, 10, "failed", 3, "failed")
-    seed(app, 15, "ok", 2, "ok")
+    seed(app, 30, "ok", 2, "ok")
+    database.sql("DELETE FROM tick_run WHERE task = 'ok' AND id % 2 = 0")  # ids have gaps
     app.run()
     assert left(database) == {"failed": 5, "ok": 10}
 

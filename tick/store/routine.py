@@ -100,8 +100,20 @@ def prunable(tx: Tx, good_before: datetime, bad_before: datetime, keep: int, lim
     if low is None or (tx.time(oldest) >= good_before and high - low < keep):
         return []
     good = set(Status) - FAILURES - {Status.RUNNING}
-    ids = _older(tx, good, good_before, high - keep, limit)
-    return ids + _older(tx, FAILURES, bad_before, high - 2 * keep, limit - len(ids))
+    last_good, last_bad = _last_ids(tx, keep, high) if high - low >= keep else (0, 0)
+    ids = _older(tx, good, good_before, last_good, limit)
+    return ids + _older(tx, FAILURES, bad_before, last_bad, limit - len(ids))
+
+
+def _last_ids(tx: Tx, keep: int, high: int) -> list[int]:
+    """The ids behind the newest `keep` runs, and twice as many. Ids have gaps, and counting is slow, so the answer
+    is stored and serves until history has grown by a hundredth."""
+    for_keep, for_high, *ids = map(int, read_meta(tx).get("counted", "-1 0").split())
+    if for_keep != keep or not 0 <= high - for_high <= keep // 100:
+        query = "SELECT COALESCE((SELECT id FROM tick_run ORDER BY id DESC LIMIT 1 OFFSET {:d}), 0)"
+        ids = [int(tx.sql(query.format(count))[0][0]) for count in (keep, 2 * keep)]
+        upsert(tx, "tick_meta", {"name": "counted"}, {"value": " ".join(map(str, (keep, high, *ids)))})
+    return ids
 
 
 def _older(tx: Tx, statuses: Collection[str], before: datetime, last_id: int, limit: int) -> list[int]:
