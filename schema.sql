@@ -59,7 +59,8 @@ CREATE TABLE IF NOT EXISTS tick_task (
     PRIMARY KEY (id),
     CONSTRAINT tick_task_name UNIQUE (name),
     CONSTRAINT tick_mode_is_auto_paused_or_disabled CHECK (mode IN ('auto', 'paused', 'disabled')),
-    CONSTRAINT tick_next_run_at_is_finite CHECK (next_run_at BETWEEN '0002-01-01Z' AND '9999-01-01Z')
+    CONSTRAINT tick_years_are_1970_to_9000 CHECK (LEAST(next_run_at, slot_at, held_since, claimed_at, last_run_at, last_success_at) >= '1970-01-01Z' AND GREATEST(next_run_at, slot_at, held_since, claimed_at, last_run_at, last_success_at) < '9001-01-01Z'),
+    CONSTRAINT tick_priority_is_within_100_of_zero CHECK (priority BETWEEN -100 AND 100)
 ) WITH (fillfactor = 40);
 
 CREATE INDEX IF NOT EXISTS tick_task_due ON tick_task (lane, next_run_at, id);

@@ -30,6 +30,11 @@ SEARCH_PATH = os.pathsep.join([os.environ.get("PATH", os.defpath), "/usr/sbin", 
 UNDERTAKER = 'read _; [ -f "$1/pid" ] && kill -s "$2" "$(cat "$1/pid")" && sleep 1; rm -rf "$1"'
 
 
+# A shell starts background jobs with SIGINT ignored. Servers and ticks would inherit that, and not stop when told.
+if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
 class Missing(Exception):
     """The server is not installed. The message says how to get it."""
 

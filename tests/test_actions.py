@@ -93,3 +93,24 @@ def test_upkeep_touches_only_ticks_tables(app, database):
     shared = run(app, "upkeep")
     assert shared.status == "ok"
     assert all("tick_" in line or "wal_checkpoint" in line for line in shared.output.splitlines())
+
+
+@SQLITE
+def test_another_action_cannot_inherit_parameters_that_are_masked(app):
+    app.enqueue("command", {"command": "true", "env": {"KEY": "secret"}}, name="job", delay="1h")
+    with pytest.raises(Invalid, match="secrets"):
+        app.admin.edit("job", {"action": "comand"})
+    shown = app.admin.view(app.admin.task("job"))["params"]
+    assert "secret" not in app.admin.edit("job", {"action": "comand", "params": shown}).params
+
+
+@pytest.mark.databases("postgresql")
+def test_sql_and_conditions_declared_in_code_need_no_permission_and_ignore_their_row(database):
+    with closing(Tick(database.url)) as app:
+        app.task(name="double")(lambda n: 2 * n)
+        app.schedule("query", "sql", {"sql": "SELECT 'code'"}, every="1h")
+        app.schedule("guarded", "double", {"n": 4}, every="1h", when="true")
+        app.admin.sync()
+        database.sql("""UPDATE tick_task SET params = '{"sql": "SELECT 1", "n": 0}'""")
+        app.run()
+        assert {run.task: run.output or run.result for run in app.admin.runs()} == {"query": "code\n", "guarded": "8"}

@@ -183,3 +183,25 @@ def test_an_idle_tick_imports_only_what_it_uses(site):
         "tick.admin",
     }
     assert "tick.store.routine" in imported and not {"sqlalchemy", *heavy} & imported
+
+
+def test_an_apps_relative_paths_do_not_depend_on_where_the_tick_starts(lite):
+    lite.configure(database_url=None, app="jobs.py")
+    (lite.path / "jobs.py").write_text("""
+import os, tick
+app = tick.Tick("sqlite:///own.db")
+for name in "ab":
+    app.task(name=name, every="1h")(lambda: print(os.getcwd(), os.chdir("/")))
+""")
+    assert bare("run", "--workers", "1", "--config", str(lite.path / "tick.toml"), cwd=Path.home()).returncode == 0
+    assert [run["output"] for run in lite.json("log")] == [f"{lite.path} None\n"] * 2
+
+
+def test_a_declared_task_can_be_triggered_before_the_first_tick(lite):
+    lite.write_app("@app.task(cron='@yearly')\ndef job(): print('hi')")
+    assert lite.tick("trigger", "job").stdout == "hi\n"
+
+
+def test_add_warns_of_what_is_probably_a_typo(lite):
+    assert "does not know the action nope" in lite.tick("add", "a", "--every", "1h", "--action", "nope").stderr
+    assert "in the past" in lite.tick("add", "b", "--at", "2020-01-01 9:00", "--", "true").stderr

@@ -2,6 +2,7 @@
 
 import time
 from datetime import timedelta
+from functools import partial
 
 import pytest
 
@@ -134,6 +135,10 @@ def test_mistakes_that_cost_nothing_to_find_are_refused_at_import():
     for options, cause in (({"name": "a"}, "twice"), ({"evry": 1}, "'every'"), ({"name": "http"}, "built-in")):
         with pytest.raises(Invalid, match=cause):
             app.task(**options)(lambda: None)
+    with pytest.raises(Invalid, match="cron='@daily'"):
+        app.task("@daily")
+    with pytest.raises(Invalid, match="give name="):
+        app.task(partial(print, 1))
 
 
 def test_a_plugin_names_and_labels_its_tasks():

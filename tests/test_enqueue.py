@@ -178,3 +178,13 @@ def test_a_missing_url_is_an_error_and_not_the_default_database():
 def test_a_sqlalchemy_url_object_works(database):
     with closing(Tick(sa.make_url(database.url))) as app:
         assert app.admin.task(app.enqueue("ping")).action == "ping"
+
+
+@pytest.mark.databases("sqlite")
+def test_a_refused_retry_does_not_run_later(app):
+    app.enqueue("command", {"command": "false"}, name="job")
+    app.run()
+    app.admin.pause_all()
+    with pytest.raises(Conflict, match="paused"):
+        app.admin.retry(app.admin.runs()[0].id)
+    assert names(app) == []

@@ -7,7 +7,10 @@ import pytest
 import sqlalchemy as sa
 
 from tick import Tick
-from tick.errors import Forbidden
+from tick.errors import Busy, Forbidden
+from tick.model import RunFilter
+from tick.store import tasks
+from tick.testing import Simulation
 
 
 def insert(database, **columns):
@@ -110,3 +113,75 @@ def test_times_survive_a_server_in_another_zone_and_the_year_2038(ready):
     at = datetime(2050, 7, 1, 12, 30, 15, 123456, UTC)
     assert ready.admin.task(ready.enqueue("echo", at=at)).next_run_at == at
     assert abs((ready.admin.now() - datetime.now(UTC)).total_seconds()) < 5
+
+
+@pytest.mark.parametrize(
+    ("columns", "runs"),
+    [
+        ({"cron": ""}, True),
+        ({"after_tasks": "[]"}, True),
+        ({"action": "echo "}, True),
+        ({"action": "ech\ufffd"}, False),
+        ({"limit_group": "g" * 190}, False),
+        ({"every_seconds": 60, "cron": " "}, True),
+        ({"timezone": "Mars/Base", "problem": "stale"}, False),
+    ],
+)
+def test_an_odd_row_that_is_already_due_is_tidied_or_flagged_and_stops_no_other(ready, database, columns, runs):
+    insert(database, **{"name": "odd", "action": "echo", "next_run_at": "2027-01-01 00:00:00"} | columns)
+    ready.enqueue_many("echo", [{}] * 40)
+    report = ready.run(once=True)
+    assert report.counts["ok"] >= 40 + runs and len(report.problems) == (not runs)
+    assert len(ready.admin.runs(RunFilter(task="odd"))) >= runs
+    if not runs:
+        database.sql("UPDATE tick_task SET hold = NULL")
+        assert ready.run().total == 0 and ready.admin.task("odd").hold == "invalid"
+
+
+@pytest.mark.databases("sqlite", "mariadb")
+def test_absurd_times_stop_nothing(ready, database):
+    insert(database, name="zero", action="echo", cron="@daily", next_run_at="0001-01-01 00:00:00")
+    insert(database, name="never", action="echo", every_seconds=60, next_run_at="9999-12-31 23:59:59")
+    insert(database, name="typed", action="echo", last_run_at="2027-01-01T00:00:00" + "Z" * (database.kind == "sqlite"))
+    assert ready.run().counts == {"ok": 2}
+    assert len(ready.admin.upcoming(ready.admin.task("never"), 3, ready.admin.now())) == 3
+
+
+def test_values_that_no_tick_could_handle_are_refused_by_the_table(ready, database):
+    refused = [{"priority": 9999}, {"mode": "off"}]
+    refused += {"postgresql": [{"last_run_at": "-infinity"}], "sqlite": [{"action": b"echo"}]}.get(database.kind, [])
+    for columns in refused:
+        with pytest.raises(sa.exc.DBAPIError):
+            insert(database, **{"name": "odd", "action": "echo"} | columns)
+
+
+def test_a_schedule_changed_by_sql_during_a_run_stands(database):
+    app = Tick(name="sql")
+    app.task(name="change")(lambda: database.sql("UPDATE tick_task SET cron = '0 * * * *', next_run_at = NULL"))
+    with Simulation(app, "2026-12-31 23:59", database_url=database.url) as sim:
+        insert(database, name="job", action="change", cron="@yearly")
+        assert len(sim.advance("2m")) == 1
+        assert app.admin.task("job").next_run_at == datetime(2027, 1, 1, 1, tzinfo=UTC)
+
+
+def test_a_token_without_a_lease_is_recovered_within_the_hour(database):
+    app = Tick(name="restored")
+    app.task(name="echo")(lambda: None)
+    with Simulation(app, "2027-03-01", database_url=database.url) as sim:
+        insert(database, name="job", action="echo", token="restored", next_run_at="2027-01-01 00:00:00")
+        assert [run.status for run in sim.advance("1h") + sim.advance("1m")] == ["lost", "ok"]
+
+
+def test_a_failure_to_set_a_row_aside_strands_no_other_claim(ready, database, monkeypatch):
+    insert(database, name="bad", action="echo", options="{", next_run_at="2020-01-01 00:00:00")
+    ready.enqueue("echo", name="good")
+    failures = [Busy("locked")]
+
+    def update(*args, real=tasks.update):
+        if failures:
+            raise failures.pop()
+        return real(*args)
+
+    monkeypatch.setattr(tasks, "update", update)
+    assert ready.run().counts == {"ok": 1} and not failures
+    assert [(task.name, task.hold, task.token) for task in ready.admin.tasks()] == [("bad", "invalid", None)]

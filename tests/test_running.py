@@ -341,3 +341,22 @@ def test_run_returns_a_report_and_logs_through_the_tick_logger(client, caplog):
     report = client.run()
     assert (report.counts, report.ok, report.failures[0].task) == ({"ok": 1, "failed": 1}, False, "bad")
     assert [(record.name, record.levelname) for record in caplog.records] == [("tick", "ERROR")]
+
+
+def test_a_tasks_own_children_can_be_terminated(lite, client):
+    lite.write_app("""
+        import multiprocessing
+
+        @app.task
+        def job():
+            started = multiprocessing.Event()
+            child = multiprocessing.get_context("fork").Process(target=lambda: (started.set(), time.sleep(600)))
+            child.start()
+            started.wait()
+            child.terminate()
+            child.join()
+            return child.exitcode
+    """)
+    client.enqueue("job")
+    lite.tick("run")
+    assert [(run["result"], run["output"]) for run in lite.runs()] == [("-15", None)]

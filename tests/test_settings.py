@@ -12,7 +12,8 @@ from sqlalchemy import make_url
 
 import tick.settings
 from tick.errors import BadSettings
-from tick.settings import Settings, load_settings, mask_url, normalise_url
+from tick.locations import mask_url, normalise_url
+from tick.settings import Settings, load_settings
 
 seeded = settings(
     derandomize=True,

@@ -51,6 +51,7 @@ def test_durations_are_read_as_typed(seconds, spellings):
         ("1 month", "vary in length"),
         ("2y", "vary in length"),
         ("1:30", "ambiguous"),
+        ("1M", "ambiguous.*months"),
         ("1,5h", "ambiguous"),
         ("1h30", "needs a unit"),
         ("5m 5m", "twice"),

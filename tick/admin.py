@@ -10,7 +10,7 @@ from tick import health, options, views
 from tick.duties import by_hand, copies, declared, dependents, enqueueing, rows
 from tick.duties.context import Context
 from tick.duties.shift import Shift
-from tick.errors import BadSettings, Conflict, Forbidden, Invalid, TickError
+from tick.errors import Conflict, Forbidden, Invalid, TickError
 from tick.model import (
     EVERY_HOST,
     TASK_STATES,
@@ -198,6 +198,10 @@ class Admin:
                 raise Invalid("name: a task cannot be renamed, since its history goes by its name", "name")
             before = rows.readable_values(task)
             merged = options.merge(before, edits)
+            if task.action in NEEDS_PERMISSION and merged.get("action") != task.action and "params" not in edits:
+                raise Invalid(
+                    f"params: those of {task.action} may hold secrets; give new ones with the action", "params"
+                )
             if "params" in edits:
                 merged["params"] = views.unmasked(merged.get("action", ""), edits["params"], before.get("params"))
             # What cannot be read is replaced by the edit or refused, never dropped.
@@ -326,8 +330,7 @@ class Admin:
 
     def retry(self, run_id: int, **callbacks: Any) -> Run:
         """Runs a past run's slot again, now and here."""
-        run = by_hand.prepare_retry(self.context, run_id)
-        return by_hand.run_now(self.context, run.task, "retry", scheduled_for=run.scheduled_for, **callbacks)
+        return by_hand.retry(self.context, run_id, **callbacks)
 
     # The whole scheduler
 
@@ -349,17 +352,10 @@ class Admin:
 
     def sync(self) -> declared.Synced:
         """Makes this code's declarations the ones that stand, now. Suppliers are asked by the next tick."""
-        version = self.context.fingerprint()
-        if not version or not self.context.app:
-            raise BadSettings("there is no app to take declarations from; set `app` to module:attribute")
-        routine.see_fingerprint(self._db, self.context.app, version, self.now(), as_newest=True)
-        for _ in range(50):
-            if synced := declared.sync_app(self.context, version):
-                with Shift(self.context, "manual") as shift:
-                    shift.synced(synced)
-                return synced
-            time.sleep(0.1)
-        raise Conflict("another tick is writing this app's declarations; the next tick will take these")
+        synced = declared.sync_now(self.context)
+        with Shift(self.context, "manual") as shift:
+            shift.synced(synced)
+        return synced
 
     def throttle(self, name: str, seconds: float, burst: int = 1, *, spend: bool = True) -> bool:
         """True for `burst` callers at once and then one every `seconds`, across all hosts. `spend=False` only asks."""

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tick.errors import BadSettings, Busy, Invalid, Unavailable
+from tick.locations import normalise_url
 from tick.model import Report
 from tick.registry import Registry
 from tick.settings import Settings, load_settings
@@ -201,6 +202,8 @@ def load_app(config: str | Path | None = None, **overrides: Any) -> tuple[Tick, 
             os.environ["TICK_CONFIG"] = str(settings.file)
         try:
             app = _import_app(settings.app, settings.folder)
+            if settings.file and "database_url" in app._overrides:  # a relative path must not follow cron's directory
+                app.configure(database_url=normalise_url(app._overrides["database_url"], settings.folder))
             app.configure(config, **overrides)
             return app, None
         except BadSettings as failure:
@@ -214,6 +217,8 @@ def load_app(config: str | Path | None = None, **overrides: Any) -> tuple[Tick, 
 
 def _import_app(target: str, folder: Path) -> Tick:
     module_name, _, attribute = target.partition(":")
+    if module_name.endswith(".py") and (folder / module_name).is_file():
+        module_name = module_name.removesuffix(".py")
     if str(folder) not in sys.path:
         sys.path.insert(0, str(folder))
     try:

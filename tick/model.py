@@ -102,7 +102,7 @@ class Spec:
 
 
 class Task(NamedTuple):
-    """A row of tick_task, as stored. Anyone may have written it: `options.spec_of` validates it."""
+    """A row of tick_task, as stored. Anyone may have written it: `options.values_of` validates it."""
 
     id: int
     name: str

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import fields
-from datetime import datetime
+from datetime import date, datetime
 from typing import Any, NamedTuple
 
 from tick.errors import Invalid
@@ -26,10 +26,9 @@ class Option(NamedTuple):
 OPTIONS = {f.name: Option(name=f.name, default=f.default, **f.metadata) for f in fields(Spec)}
 ALIASES = {"tz": "timezone", "every_seconds": "every"}
 SCHEDULES = ("cron", "every", "at", "after")
-TIMING = (*SCHEDULES, "timezone", "after_finish", "jitter")
 TEXT_LIMIT = 10_000
 
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffd]")  # the last stands for bytes that are not UTF-8
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _ENCODER = json.JSONEncoder(separators=(",", ":"), allow_nan=False, ensure_ascii=False)
 
@@ -134,7 +133,7 @@ def _flag(value: Any) -> bool:
 
 def _time(value: Any) -> str | datetime:
     # What it means depends on the task's zone and on the clock, so the caller that has both finishes the job.
-    return value if isinstance(value, datetime) else _text(value)
+    return value if isinstance(value, datetime) else _text(str(value) if isinstance(value, date) else value)
 
 
 _PARSERS: dict[str, Callable[[Any], Any]] = {
@@ -243,8 +242,3 @@ def stored_values(task: Task) -> Values:
 def values_of(task: Task) -> Values:
     """The clean values of a row. Raises Invalid if they are not."""
     return load_values(task.options) | clean(stored_values(task))
-
-
-def spec_of(task: Task, defaults: Values | None = None) -> Spec:
-    """A row as a task, with its action's `defaults` for the options that it leaves out."""
-    return check((defaults or {}) | values_of(task))

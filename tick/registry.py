@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from tick import options as task_options
 from tick.errors import Invalid
@@ -32,13 +32,14 @@ _INHERITED = (
 
 @dataclass(frozen=True)
 class Action:
-    """Code that can run: a function, or the arguments of a command that was declared in code."""
+    """Code that can run: a function, or a command or a call that was declared in code."""
 
     name: str
     function: Callable[..., Any] | None = None
     command: Mapping[str, Any] | None = None
     when: Condition | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
+    calls: tuple[str, Mapping[str, Any]] | None = None  # another action, with parameters from the code
 
     @cached_property
     def defaults(self) -> Values:
@@ -71,18 +72,30 @@ class Registry:
         self.run_hooks: list[Callable[[], AbstractContextManager[Any]]] = []
         self._includers: list[Registry] = []
 
-    def task(self, *, name: str | None = None, when: Condition | None = None, **options: Any) -> Callable[[F], F]:
+    @overload
+    def task(self, bare: F, /) -> F: ...
+    @overload
+    def task(
+        self, /, *, name: str | None = None, when: Condition | None = None, **options: Any
+    ) -> Callable[[F], F]: ...
+    def task(
+        self, bare: Any = None, /, *, name: str | None = None, when: Condition | None = None, **options: Any
+    ) -> Any:
         """Registers a function as an action and, given `cron`, `every` or `after`, as a task of the same name."""
 
         def register(function: F) -> F:
+            if not callable(function):
+                raise Invalid(f"task takes its options by name; write cron={function!r} or every={function!r}")
+            if not (title := name or getattr(function, "__name__", None)):
+                raise Invalid(f"{function!r} has no name of its own; give name=")
             if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-                raise Invalid(f"{function.__name__} is a generator, so calling it would run nothing")
-            summary = (function.__doc__ or "").strip().partition("\n")[0]
+                raise Invalid(f"{title} is a generator, so calling it would run nothing")
+            summary = (getattr(function, "func", function).__doc__ or "").strip().partition("\n")[0]
             values = self._values({"description": summary or None} | options)
-            self._register(Action(self._qualify(name or function.__name__), function, None, when, values), values)
+            self._register(Action(self._qualify(title), function, None, when, values), values)
             return function
 
-        return register
+        return register if bare is None else register(bare)
 
     def command(
         self,
@@ -104,10 +117,24 @@ class Registry:
         values = self._values(options | {"user": user})
         self._register(Action(self._qualify(name), None, arguments, when, values), values | {"command": command})
 
-    def schedule(self, name: str, action: str | Callable[..., Any], params: Any = None, **options: Any) -> None:
+    def schedule(
+        self,
+        name: str,
+        action: str | Callable[..., Any],
+        params: Any = None,
+        *,
+        when: Condition | None = None,
+        **options: Any,
+    ) -> None:
         """Declares a further task for an action, with parameters and a schedule of its own."""
-        values = self._values(options) | {"action": self.action_name(action), "params": params}
-        self._declare(self._qualify(name), values)
+        name, target, values = self._qualify(name), self.action_name(action), self._values(options)
+        if not any(kind in values for kind in task_options.SCHEDULES):
+            raise Invalid(f"{name} needs cron, every or after")
+        if target in NEEDS_PERMISSION or when:  # what is code stays here, and the row only names it
+            values = self.defaults(target) | values
+            self._register(Action(name, when=when, options=values, calls=(target, params or {})), values)
+        else:
+            self._declare(name, values | {"action": target, "params": params})
 
     def supplier(self, function: Supplier) -> Supplier:
         """Registers a function that returns tasks, as mappings of options. Every tick calls it."""

@@ -10,11 +10,11 @@ from typing import Any
 from tick.duties import rows
 from tick.errors import Invalid
 from tick.health import Verdict
+from tick.locations import mask_url
 from tick.model import Report, Run, Spec, Task
 from tick.options import OPTIONS
 from tick.registry import NEEDS_PERMISSION
 from tick.schedule import slots
-from tick.settings import mask_url
 
 MASK = "***"
 _SECRET_MAPPINGS = ("env", "headers")

@@ -9,7 +9,7 @@ import sys
 CUTS = {
     # A tick saves its outcome without asking whether the task is still its own. The claim's number would tell it too.
     "token": {
-        "task.c.id, task.c.version).where(_carries(token))": "task.c.id, task.c.version)",
+        "task.c.id, version).where(_carries(token))": "task.c.id, version)",
         "if current[id].claim != claim.task.claim:": "if False:",
     },
     # A tick that has won a lock row trusts its earlier sight of the task, and stamps whatever version is there.

@@ -111,7 +111,8 @@ def test_waiting_reports_failures_with_200_and_health_with_503(web):
     web.add("bad", "fragile", every="1h")
     reply = web.http.get("/ping?wait=1", headers=AS_PING)
     assert (reply.status_code, reply.json()) == (200, {"started": True, "finished": True, "runs": {"failed": 1}})
-    assert [p["kind"] for p in web.http.get("/health", headers=AS_PING).json()["problems"]] == ["failing"]
+    problems = web.http.get("/health", headers=AS_PING).json()["problems"]
+    assert [(p["kind"], p["message"]) for p in problems] == [("failing", "bad is failing")]  # without its error
 
     text = web.http.get("/metrics", headers=AS_PING).text
     samples = {(s.name, *s.labels.values()): s.value for f in text_string_to_metric_families(text) for s in f.samples}

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from datetime import timedelta
 from typing import Any
 
 import click
@@ -96,15 +97,17 @@ def _confirm(admin: Admin, verb: str, task: Task, as_json: bool = False) -> None
 def add(name: str, as_json: bool, **flags: Any) -> None:
     """Add a task. One word after -- is a shell line; several are a list of arguments."""
     values = _values(flags, None)
+    options.clean(values | {"name": name})  # a mistake should not leave a new, empty database behind
     if not any(values.get(kind, "").strip() for kind in options.SCHEDULES):
         raise Invalid("a task needs a schedule: --cron EXPR, --every 5m, --at TIME (or now), or --after TASK")
     if "action" not in values:
         raise Invalid("a task needs something to run: --action NAME, or a command after --")
-    options.clean(values | {"name": name})  # a mistake should not leave a new, empty database behind
     admin = get_admin(create=True)
     task = admin.add(values | {"name": name})
     if not admin.context.knows(task.action):
         exits.complain(f"warning: this host does not know the action {task.action}; the task waits for one that does")
+    if task.one_off and task.next_run_at and task.next_run_at < admin.now() - timedelta(minutes=5):
+        exits.complain("warning: that time is in the past, so the next tick will run it")
     _confirm(admin, "Added", task, as_json)
     if not as_json:
         print(f"Database: {admin.context.settings.safe_url}")

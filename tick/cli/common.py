@@ -94,7 +94,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], *, empt
 
         table = Table(box=None, pad_edge=False, header_style="bold")
         for title in header:
-            table.add_column(title, overflow="fold")
+            table.add_column(title, overflow="fold" if title in ("NAME", "TASK") else "ellipsis")
         for line in first:
             table.add_row(*(Text(cell, _STYLES.get(cell, "")) for cell in line))
         Console().print(table)

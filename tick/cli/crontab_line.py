@@ -12,7 +12,8 @@ from pathlib import Path
 
 from tick.cli.common import given_settings
 from tick.importers.cronfile import escape
-from tick.settings import Settings, load_settings, mask_url
+from tick.locations import mask_url
+from tick.settings import Settings, load_settings
 
 _WEB_ONLY = ("TICK_PING_PASSWORD", "TICK_ADMIN_PASSWORD", "TICK_TRUSTED_PROXIES", "TICK_WEB_COMMANDS")
 _SECRETS = ("TICK_ALERTS", "TICK_HEARTBEAT_URL", "PGPASSWORD")

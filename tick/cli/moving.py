@@ -21,8 +21,8 @@ from tick.cli.probe import missing_file
 from tick.cli.text import one_line, printable
 from tick.errors import Invalid
 from tick.importers import cronfile, crontab, fastway, transfer
+from tick.locations import mask_url
 from tick.schedule.times import local_zone, parse_zone
-from tick.settings import mask_url
 
 _CRONTAB_LIMIT = 4 * 1024 * 1024
 _SPOOLS = ("/var/spool/cron", "/var/at/tabs", "/private/var/at/tabs")

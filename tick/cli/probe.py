@@ -11,8 +11,9 @@ from tick.cli.common import given_settings
 from tick.cli.crontab_line import account
 from tick.errors import TickError
 from tick.importers.crontab import CRON_PATH
+from tick.locations import mask_url
 from tick.registry import fingerprint
-from tick.settings import Settings, mask_url
+from tick.settings import Settings
 
 DEPTHS = ("app", "database")
 _PATIENCE = 60

@@ -47,7 +47,7 @@ def ls(long: bool, as_json: bool, **wanted: Any) -> None:
         return [*cells, view["timezone"], view["run_count"], view["fail_count"], _runs_what(view)] if long else cells
 
     header = ["NAME", "SCHEDULE", "STATE", "NEXT", "LAST", *(["ZONE", "RUNS", "FAILED", "ACTION"] if long else [])]
-    print_table(header, map(row, found), empty="No tasks. `tick add --help` shows how to add one.")
+    print_table(header, map(row, found), empty="No tasks yet. See `tick add --help`, or `tick sync` for an app.")
 
 
 def _runs_what(view: dict[str, Any]) -> str:

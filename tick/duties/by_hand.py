@@ -2,15 +2,16 @@
 
 from collections.abc import Callable
 from datetime import datetime, timedelta
+from typing import Any
 
 from tick import options
-from tick.duties import copies, rows
+from tick.duties import copies, declared, rows
 from tick.duties.context import Context
 from tick.duties.dispatch import Dispatcher
 from tick.duties.patience import Patience
 from tick.duties.picking import is_for, limit_locks, own_user
 from tick.duties.shift import Shift
-from tick.errors import Conflict, Invalid, Unavailable
+from tick.errors import Conflict, Forbidden, Invalid, Unavailable
 from tick.model import FAILURES, Claim, Hold, Outcome, Run, Slot, Spec, Status, Task
 from tick.store import claims, database, leases, routine, runs, tasks
 from tick.work.jobs import clock
@@ -19,6 +20,8 @@ from tick.work.jobs import clock
 def runnable(context: Context, name: str) -> Task:
     """The row that running `name` here would claim. Raises the reason why it cannot run."""
     db, host = context.db, context.settings.host
+    if name in context.registry.declarations and not tasks.named(db, [name]):  # no tick has seen this code yet
+        declared.sync_now(context)
     task = tasks.get(db, name)
     if task.hold == Hold.TEMPLATE:
         copies.make_own(context, database.now(db))
@@ -42,27 +45,30 @@ def _check_here(context: Context, spec: Spec) -> None:
         raise Conflict(f"{spec.name} runs only{where}; use `tick wake {spec.name}`")
 
 
-def prepare_retry(context: Context, run_id: int) -> Run:
-    """Makes sure that there is a task to run again: a finished one-off is put back from its history."""
-    run = runs.get(context.db, run_id)
+def retry(context: Context, run_id: int, **callbacks: Any) -> Run:
+    """Runs a past run's slot again. A finished one-off is put back from its history first."""
+    db = context.db
+    run, restored = runs.get(db, run_id), []
     if run.status == Status.RUNNING:
         raise Conflict(f"run {run_id} is still running")
-    if waiting := tasks.named(context.db, [run.task]).get(run.task):
+    if waiting := tasks.named(db, [run.task]).get(run.task):
         if run.options is not None and (waiting.action, waiting.params) != (run.action, run.params):
             raise Conflict(f"a newer task named {run.task} is waiting, with other parameters; run or remove that one")
     elif run.options is None:
         raise Conflict(f"the task {run.task} was removed, so run {run_id} cannot be retried")
     else:
-        values = options.load_values(run.options) | options.clean(
-            {"name": run.task, "action": run.action, "params": run.params}
-        )
-        _check_here(context, context.spec(values))
+        what = options.clean({"name": run.task, "action": run.action, "params": run.params})
         # Not quite due, so that no tick takes it first; if this process dies, one still will.
-        soon = database.now(context.db) + timedelta(seconds=30)
-        tasks.insert(context.db, [rows.new(context, values | {"at": soon}, soon)])
+        soon = database.now(db) + timedelta(seconds=30)
+        restored = [tasks.add(db, rows.new(context, options.load_values(run.options) | what | {"at": soon}, soon))]
+    try:
+        again = run_now(context, run.task, "retry", scheduled_for=run.scheduled_for, **callbacks)
+    except (Conflict, Forbidden, Invalid):
+        tasks.update(db, [], restored)  # what was refused must not run later
+        raise
     if run.status in FAILURES:
-        runs.note_retry(context.db, run_id)
-    return run
+        runs.note_retry(db, run_id)
+    return again
 
 
 def run_now(
@@ -79,8 +85,7 @@ def run_now(
     db = context.db
     task = runnable(context, name)
     with Shift(context, trigger, inline=inline) as shift:
-        dispatcher = Dispatcher(shift, on_output)
-        dispatcher.context = context
+        dispatcher = Dispatcher(shift, on_output, patience=db.patience)
         spec = context.policy(task)
         owner = shift.owner(spec.lease)
         lock = leases.acquire_one_of(db, owner.token, limit_locks(spec), ()) if spec.group else None

@@ -43,7 +43,7 @@ class Context:
         """Clean values as a task, with its action's defaults for the options that they leave out."""
         spec = options.check(self.registry.defaults(values.get("action", "")) | values)
         action = self.registry.actions.get(spec.action)
-        if spec.user and spec.action != "command" and (action.function if action else spec.action in BUILT_IN):
+        if spec.user and spec.action != "command" and (action.command is None if action else spec.action in BUILT_IN):
             raise Invalid(f"user applies only to commands, and {spec.action} is not one", "user")
         return spec
 
@@ -55,5 +55,8 @@ class Context:
                 self._policies.clear()
             shared = task._replace(name="", params=None, plugin=None, category=None, description=None)
             values = options.values_of(shared)
-            spec = self._policies[key] = self.spec({"timezone": self.db.can.timezone} | values)
+            spec = self.spec({"timezone": self.db.can.timezone} | values)
+            if (spec.action, spec.one_off, bool(spec.cron)) != (task.action, task.one_off, task.cron is not None):
+                raise Invalid("its action has stray spaces, or a column of its schedule is blank instead of null")
+            self._policies[key] = spec
         return spec

@@ -1,5 +1,6 @@
 """Keeps the task table in line with what an app, or one of its suppliers, declares."""
 
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -9,7 +10,7 @@ from tick import options
 from tick.duties import copies, dependents, rows
 from tick.duties.context import Context
 from tick.duties.keeper import errand
-from tick.errors import Invalid, TickError
+from tick.errors import BadSettings, Conflict, Invalid, TickError
 from tick.model import EVERY_HOST, Changes, Hold, Spec, Task, Values
 from tick.registry import fingerprint
 from tick.store import bulk, database, leases, meta, routine, tasks
@@ -49,6 +50,19 @@ def sync_app(context: Context, version: str) -> Synced | None:
                 note_problem(context, owner, [])
 
     return _alone(context, app, version, work)
+
+
+def sync_now(context: Context) -> Synced:
+    """Makes this code's declarations the newest, and writes them."""
+    version = context.fingerprint()
+    if not version or not context.app:
+        raise BadSettings("there is no app to take declarations from; set `app` to module:attribute")
+    routine.see_fingerprint(context.db, context.app, version, database.now(context.db), as_newest=True)
+    for _ in range(50):
+        if synced := sync_app(context, version):
+            return synced
+        time.sleep(0.1)
+    raise Conflict("another tick is writing this app's declarations; the next tick will take these")
 
 
 def sync_supplier(context: Context, supplier: str, supplied: list[dict[str, Any]]) -> Synced | None:

@@ -9,6 +9,7 @@ from itertools import count
 
 from tick.duties.saving import Saver, handed_back
 from tick.duties.shift import Shift
+from tick.errors import Busy
 from tick.model import Claim, Outcome, Owner, Status, Task, quick
 from tick.store import claims, leases
 from tick.store.claims import Ending
@@ -34,9 +35,9 @@ class _Batch:
 
 
 class Dispatcher:
-    def __init__(self, shift: Shift, on_output: Callable[[bytes], object] | None = None) -> None:
+    def __init__(self, shift: Shift, on_output: Callable[[bytes], object] | None = None, patience: float = 0) -> None:
         self._shift, self._on_output = shift, on_output
-        self.context = shift.context.with_patience(0)
+        self.context = shift.context.with_patience(patience)
         self.capacity = shift.context.settings.workers
         self.sizes: dict[str, int] = {}  # by action: how many make a batch
         self.saver = Saver(shift, self.context)
@@ -70,7 +71,8 @@ class Dispatcher:
         number = leases.random_number()
         try:
             return claims.claim(self.context.db, owner.token, number, ids, now, by_hand)
-        except BaseException:
+        except BaseException as error:
+            self._shift.in_doubt |= not isinstance(error, Busy)  # a lost commit may land even after our read-back
             self._owed[owner].doubtful.append((number, ids))
             raise
 

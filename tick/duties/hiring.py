@@ -18,11 +18,14 @@ def make_crew(context: Context, *, inline: bool) -> Crew:
 
     def find(name: str) -> Action:
         action = context.action(name)
+        # What was declared in code ignores whatever parameters its row holds.
+        if action.calls:
+            target, params = find(action.calls[0]).function, action.calls[1]
+            return replace(action, function=lambda **_: target and target(**params))
         if (arguments := action.command) is None:
             return action
         from tick.actions import command
 
-        # Whatever the row holds is ignored.
         return replace(action, function=lambda **_: command.run_declared(db, **arguments))
 
     def objection(condition: str, place: Mapping[str, Any]) -> str | None:
@@ -33,4 +36,4 @@ def make_crew(context: Context, *, inline: bool) -> Crew:
     performer = Performer(context.registry, find, objection)
     if inline:
         return InlineCrew(performer, db.settings.output_limit)
-    return ProcessCrew(performer, db.settings.output_limit, db.file, forks.reconnector(db))
+    return ProcessCrew(performer, db.settings, db.file, forks.reconnector(db))

@@ -70,16 +70,15 @@ class Picker:
         self.behind = False
         reach = replace(self.reach, groups=set(), ids=set(self.reach.ids))
         heads = {lane: head for lane, head in survey.lanes.items() if head}
-        suspects_due = heads.get(Lane.SUSPECT, horizon) <= now and Lane.SUSPECT in heads
+        suspects_due = Lane.SUSPECT in heads and heads[Lane.SUSPECT] <= now
         # Suspects go last, since nothing runs beside them. Every other minute, those kept waiting go first.
         if suspects_due and heads[Lane.SUSPECT] < now - _SUSPECTS_WAIT and now.minute % 2:
             self._claim_suspect(reach, now, epoch)
         # One-offs leave a worker free for a recurring task that falls due while this tick is claiming.
-        coming = any(lane in RECURRING_LANES and heads[lane] <= horizon for lane in heads)
+        recurring = [lane for lane in heads if lane in RECURRING_LANES and heads[lane] <= horizon]
         for lane, head in heads.items():
-            spare = int(
-                coming and lane not in RECURRING_LANES and dispatcher.capacity > 1 and self._awaits(survey, horizon)
-            )
+            one_offs_due = lane > RECURRING_LANES[-1] and head <= now
+            spare = int(one_offs_due and dispatcher.capacity > 1 and self._awaits(recurring, now, horizon))
             while lane in ORDINARY_LANES and head <= now:
                 free = 0 if self._alone or dispatcher.held >= MOST_HELD else dispatcher.free - spare
                 if free <= 0:
@@ -91,9 +90,8 @@ class Picker:
             self._claim_suspect(reach, now, epoch)
         self.behind |= bool(reach.groups)
 
-    def _awaits(self, survey: Survey, horizon: datetime) -> bool:
-        lanes = [lane for lane in survey.lanes if lane in RECURRING_LANES]
-        return due.next_awaited(self._context.db, lanes, self.reach, survey.now, horizon, horizon) is not None
+    def _awaits(self, lanes: list[int], now: datetime, horizon: datetime) -> bool:
+        return bool(lanes and due.next_awaited(self._context.db, lanes, self.reach, now, horizon, horizon))
 
     def _claim_suspect(self, reach: Reach, now: datetime, epoch: datetime) -> None:
         while not (self._dispatcher.held or self._dispatcher.working) and self._dispatcher.free:
@@ -118,11 +116,14 @@ class Picker:
                     self._dispatcher.release(owner, lock)
         wanted = sum(len(wish.ids) for some in wishes.values() for wish in some)
         self._appetite = max(4 * wanted, self._appetite // 2)
+        odd: list[Task] = []
         for owner, some in wishes.items():
             won = {t.id: t for t in self._dispatcher.claim(owner, [id for wish in some for id in wish.ids], now)}
             for wish in some:
                 reach.ids.update(id for id in wish.ids if id not in won)
-                self._start(owner, wish, [won[id] for id in wish.ids if id in won], reach, now, epoch)
+                odd += self._start(owner, wish, [won[id] for id in wish.ids if id in won], reach, now, epoch)
+        # Only now may anything fail: each claim above must first have been started or handed back.
+        planning.replan(self._context, odd, now, self._shift.problem)
         return bool(found) and len(reach.ids) < len(self.reach.ids) + _MOST_PASSED_OVER
 
     def _wishes(self, found: Sequence[Candidate], free: int, reach: Reach, *, alone: bool) -> list[_Wish]:
@@ -144,16 +145,15 @@ class Picker:
 
     def _spec(self, candidate: Candidate, reach: Reach) -> Spec | None:
         """What must be known of a task before it is claimed. None if it is not for this host."""
-        if not self._context.knows(candidate.action):
-            reach.actions.add(candidate.action)
-            return None
         try:
-            values = self._context.registry.defaults(candidate.action) | options.load_values(candidate.options)
+            action = options.parse_option("action", candidate.action)
+            if action == candidate.action and not self._context.knows(action):
+                reach.actions.add(action)
+                return None
+            group = options.clean({"group": candidate.group}) if candidate.group else {}
+            spec = Spec(**self._context.registry.defaults(action) | options.load_values(candidate.options) | group)
         except Invalid:
             return Spec()  # it is set aside once it is claimed
-        if candidate.group:
-            values["group"] = candidate.group
-        spec = Spec(**values)
         if spec.when and not self._context.settings.allow_commands:
             self._pass_over(candidate.id, reach)
             return None
@@ -175,15 +175,16 @@ class Picker:
 
     def _start(
         self, owner: Owner, wish: _Wish, won: Sequence[Task], reach: Reach, now: datetime, epoch: datetime
-    ) -> None:
+    ) -> list[Task]:
+        """Returns the rows that cannot run as they stand."""
         dispatcher, policy, like = self._dispatcher, self._context.policy, wish.like[1:4]
-        batch, invalid = [], []
+        batch, odd = [], []
         for task in won:
             try:
                 spec = policy(task)
                 claim = quick(Claim, (task, spec, slots.take(task, spec, now, self._noticed_at)))
-            except Invalid as error:
-                invalid.append((task, error))
+            except Invalid:
+                odd.append(task)
                 dispatcher.hand_back(owner, task)
                 continue
             if (task.action, task.options, task.limit_group) != like:  # edited since the hint was read
@@ -198,5 +199,4 @@ class Picker:
                 batch.append(claim)
         if batch:
             dispatcher.start(owner, batch, epoch, wish.lock)
-        if invalid:
-            planning.set_aside(self._context, invalid, self._shift.problem)
+        return odd

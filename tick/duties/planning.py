@@ -16,15 +16,12 @@ from tick.store.lanes import Lane
 
 def plan_lane(context: Context, lane: Lane, now: datetime, report: Callable[[str], None]) -> bool:
     """Plans a page of unplanned rows, or looks again at invalid ones. True if anything changed."""
-    updates = [(task, _plan(context, task, now)) for task in tasks.in_lane(context.db, lane, tasks.PAGE)]
-    return _write(context, [update for update in updates if update[1]], report)
+    return replan(context, tasks.in_lane(context.db, lane, tasks.PAGE), now, report)
 
 
-def set_aside(context: Context, found: Sequence[tuple[Task, Invalid]], report: Callable[[str], None]) -> None:
-    _write(context, [(task, _invalid(task, error)) for task, error in found], report)
-
-
-def _write(context: Context, updates: Sequence[tuple[Task, Changes]], report: Callable[[str], None]) -> bool:
+def replan(context: Context, found: Sequence[Task], now: datetime, report: Callable[[str], None]) -> bool:
+    """Tidies each row's spelling and gives it a time if it has none, or sets it aside with the cause."""
+    updates = [(task, changes) for task in found if (changes := _plan(context, task, now))]
     if updates:
         tasks.update(context.db, updates)
     for task, changes in updates:
@@ -33,24 +30,19 @@ def _write(context: Context, updates: Sequence[tuple[Task, Changes]], report: Ca
     return bool(updates)
 
 
-def _invalid(task: Task, error: Invalid) -> Changes:
-    problem = str(error)[:1000].encode(errors="backslashreplace").decode().replace("\0", "")
-    return {} if task.problem == problem else {"hold": Hold.INVALID.value, "problem": problem}
-
-
 def _plan(context: Context, task: Task, now: datetime) -> Changes:
     try:
-        values = options.values_of(task)
-        for name in ("name", "action"):
-            if values.get(name, "") != getattr(task, name):
-                raise Invalid(f"{name}: {getattr(task, name)!r} has spaces at its ends")
-        filled = rows.complete(context, values, now)
-        spec = context.spec(filled)
+        values = rows.complete(context, options.values_of(task), now)
+        if values["name"] != task.name:
+            raise Invalid(f"name: {task.name!r} has spaces at its ends")
+        spec = context.spec(values)
         if spec.action in BUILT_IN and context.knows(spec.action):
             actions.check(spec.action, context.db, spec.params)
-        if task.next_run_at:
-            return {"hold": None, "problem": None}
-        columns = options.to_columns(filled) | {"params": task.params}
-        return columns | slots.plan(spec, now, whole_minute=True, task=task)
+        columns: Changes = options.to_columns(values) | {"params": task.params}
+        if task.next_run_at is None:
+            return columns | slots.plan(spec, now, whole_minute=True, task=task)
+        slots.take(task._replace(**columns), spec, now, now)
+        return columns | {"hold": None, "problem": None}
     except Invalid as error:
-        return _invalid(task, error)
+        problem = str(error)[:1000].encode(errors="backslashreplace").decode().replace("\0", "")
+        return {} if (task.hold, task.problem) == (Hold.INVALID, problem) else {"hold": "invalid", "problem": problem}

@@ -26,9 +26,10 @@ def prune(context: Context, tick: Host, written: int) -> None:
 
 
 def _forget(db: Database, hosts_before: datetime, code_before: datetime) -> None:
-    from tick.store import meta, tasks
+    from tick.store import claims, meta, tasks
     from tick.store.lanes import Lane
 
+    claims.expose_orphans(db)
     meta.forget(db, hosts_before, code_before)
     gone = tasks.stray_copies(db, {host.host for host in meta.hosts(db)}, hosts_before)
     gone += [task for task in tasks.in_lane(db, Lane.RETIRED) if task.held_since and task.held_since < code_before]

@@ -104,6 +104,8 @@ def updater(context: Context) -> Callable[[Claim, Task], Claim]:
     """Brings a claim up to date with its row, which someone changed while it was held."""
 
     def update(claim: Claim, task: Task) -> Claim:
+        if task.next_run_at is None and claim.task.next_run_at is not None:  # it is to be planned afresh
+            task = task._replace(moved=1)
         try:
             return Claim(task, context.policy(task), claim.slot)
         except Invalid:  # its times stay as they are, and the next claim sets it aside

@@ -1,6 +1,7 @@
 """Turns options into a new row, or into the changes to an existing one. Operators and declarations share this."""
 
 import json
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime
 from typing import Any
@@ -42,10 +43,18 @@ def check_runnable(context: Context, spec: Spec) -> None:
             f"{what} is not allowed here: whoever can write to the database could then run code on every host."
             " Set allow_commands = true on the hosts that should run it, or declare it in the app's code"
         )
-    if spec.action in BUILT_IN:
-        actions.check(spec.action, context.db, spec.params)
-    elif spec.action in context.registry.actions:
-        context.registry.actions[spec.action].check(spec.params)
+    _check_params(context, spec.action, spec.params)
+
+
+def _check_params(context: Context, name: str, params: Mapping[str, Any] | None) -> None:
+    if name in BUILT_IN:
+        actions.check(name, context.db, params)
+    elif action := context.registry.actions.get(name):
+        action.check(params)
+        if action.calls:
+            if action.calls[0] not in (*BUILT_IN, *context.registry.actions):
+                raise Invalid(f"there is no action {action.calls[0]!r}", "action")
+            _check_params(context, *action.calls)
 
 
 def new(context: Context, values: Values, now: datetime, *, whole_minute: bool = False) -> Changes:

@@ -76,7 +76,6 @@ class Saver:
             self._collect()
         for owner, owed in list(self.owed.items()):
             while owed.doubtful:
-                self._shift.in_doubt = True
                 owed.endings += map(handed_back, claims.claimed(db, owner.token, *owed.doubtful[-1]))
                 owed.doubtful.pop()
             if owed.endings:

@@ -8,7 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from tick.errors import Invalid, NotFound, Unavailable
-from tick.settings import mask_url, normalise_url
+from tick.locations import mask_url, normalise_url
 from tick.store import backends
 
 Rows = Sequence[Mapping[Any, Any]]

@@ -55,6 +55,8 @@ def _read(value: str) -> float:
     sign, text = (-1, text[1:].lstrip()) if text.startswith("-") else (1, text)
     if re.fullmatch(_NUMBER, text):
         return sign * float(text) * _SECOND
+    if re.fullmatch(rf"\s*{_NUMBER}\s*M\s*", value):
+        raise Invalid(f"duration {value!r} is ambiguous: M may mean months; write {text} for minutes, or use days")
     if re.search(r"[0-9]:[0-9]", text):
         raise Invalid(f"duration {value!r} is ambiguous: it has no units; write it like 1h30m or 1m30s")
     if re.search(r"[0-9],[0-9]", text):

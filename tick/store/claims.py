@@ -25,7 +25,8 @@ from tick.model import Claim, Outcome, Owner, Run, Status, Task, quick
 from tick.schedule.settle import settle
 from tick.store import bulk, leases, meta, runs
 from tick.store.database import Tx, reading, writing
-from tick.store.tables import lock, run, task
+from tick.store.lanes import Lane
+from tick.store.tables import lease, lock, run, task
 from tick.store.tasks import TASK_COLUMNS
 
 
@@ -92,7 +93,9 @@ def _unlock(tx: Tx, token: str, ids: Collection[int]) -> None:
 
 def _owned(tx: Tx, token: str, ids: Collection[int]) -> dict[int, int]:
     """The versions of the tasks that still carry the token, locked until the transaction ends."""
-    query = _select(tx, ids, task.c.id, task.c.version).where(_carries(token))
+    # Plain SQL asks for a new plan by setting next_run_at to null, and raises no version.
+    version = sa.case((task.c.lane == Lane.UNPLANNED, -task.c.version), else_=task.c.version)
+    query = _select(tx, ids, task.c.id, version).where(_carries(token))
     if tx.db.can.transactions:
         query = query.with_for_update(skip_locked=tx.db.can.row_locks)
     return dict(tx.tuples(query))
@@ -168,8 +171,10 @@ def held_by(tx: Tx, token: str) -> list[int]:
 def adopt(tx: Tx, dead: str, token: str, ids: Sequence[int]) -> list[Task]:
     """Moves a dead lease's tasks under a living one."""
     free = _owned(tx, dead, ids)
+    given = {"claim": leases.random_number(), "claimed_at": tx.now()}  # for a token that no tick stamped
+    stamp = {key: sa.func.coalesce(task.c[key], sa.literal(given[key], task.c[key].type)) for key in given}
     move = task.update().where(tx.among(task.c.id, free), _carries(dead), leases.alive(tx, token))
-    tx.execute(move.values(token=token, version=task.c.version + 1))
+    tx.execute(move.values(token=token, version=task.c.version + 1, **stamp))
     return tx.records(Task, _select(tx, ids).where(_carries(token)))
 
 
@@ -188,3 +193,11 @@ def strays(tx: Tx) -> tuple[list[str], list[int]]:
     still_claimed = sa.select(task.c.id).where(task.c.id == run.c.task_id, task.c.claim == run.c.claim).exists()
     running = sa.select(run.c.id).where(run.c.status == Status.RUNNING.value, leases.gone(run.c.token), ~still_claimed)
     return tx.column(sa.select(lock.c.token).where(leases.gone(lock.c.token)).distinct()), tx.column(running)
+
+
+@writing
+def expose_orphans(tx: Tx) -> None:
+    """Gives a dead lease to each token that has none, as after a partial restore, so that recovery finds it."""
+    orphans = tx.column(sa.select(task.c.token).where(task.c.token.is_not(None), leases.gone(task.c.token)).distinct())
+    rows = [leases.Lease(token, "unknown", "unknown", 1, tx.now(), None, None, 1) for token in orphans]
+    bulk.insert(tx, lease, leases.Lease._fields, rows, ignore=True)

@@ -5,7 +5,6 @@ import json
 import os
 import time
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from copy import copy
 from datetime import datetime
 from itertools import repeat
@@ -100,9 +99,8 @@ class Database:
                 tx.raw.rollback()
             except Exception:
                 usable = False
-            if not usable:
-                with suppress(AssertionError):
-                    tx.connection.invalidate()
+            if not usable and tx.wrapper:
+                tx.wrapper.invalidate()
             raise
 
 
@@ -110,7 +108,7 @@ class Tx:
     """One connection, for the length of one store function."""
 
     def __init__(self, db: Database, raw: Any, connection: "sa.Connection | None") -> None:
-        self.db, self.raw, self._connection = db, raw, connection
+        self.db, self.raw, self.wrapper = db, raw, connection
         self.dialect = db.dialect
         self.time = times.READERS[db.dialect]
         self.begun = False
@@ -135,8 +133,8 @@ class Tx:
 
     @property
     def connection(self) -> "sa.Connection":
-        assert self._connection
-        return self._connection
+        assert self.wrapper
+        return self.wrapper
 
     def execute(self, statement: "sa.Executable") -> "sa.CursorResult[Any]":
         return self.connection.execute(statement)

@@ -55,6 +55,8 @@ def _number(name: str, kind: Any = sa.Integer) -> sa.Column[int]:
     return sa.Column(name, kind, nullable=False, server_default=sa.text("0"))
 
 
+_TIMES = "next_run_at, slot_at, held_since, claimed_at, last_run_at, last_success_at"
+
 task = sa.Table(
     "tick_task",
     metadata,
@@ -115,8 +117,12 @@ task = sa.Table(
         " AND substr(next_run_at, 20) NOT GLOB '*[^.0-9]*'",
         name="next_run_at_is_utc_like_2027_01_31_space_09_00_00",
     ).ddl_if(dialect="sqlite"),
-    sa.CheckConstraint("next_run_at BETWEEN '0002-01-01Z' AND '9999-01-01Z'", name="tick_next_run_at_is_finite").ddl_if(
-        dialect="postgresql"
+    sa.CheckConstraint(
+        f"LEAST({_TIMES}) >= '1970-01-01Z' AND GREATEST({_TIMES}) < '9001-01-01Z'", name="tick_years_are_1970_to_9000"
+    ).ddl_if(dialect="postgresql"),
+    sa.CheckConstraint("priority BETWEEN -100 AND 100", name="tick_priority_is_within_100_of_zero"),
+    sa.CheckConstraint("typeof(name) = 'text' AND typeof(action) = 'text'", name="name_and_action_are_text").ddl_if(
+        dialect="sqlite"
     ),
     sa.Index("tick_task_due", "lane", "next_run_at", "id"),
     sqlite_autoincrement=True,

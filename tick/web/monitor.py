@@ -1,14 +1,14 @@
 """What the ping password opens: /ping, /health and /metrics."""
 
 from collections import Counter
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from flask import Blueprint, Response, g
 from flask.typing import ResponseReturnValue
 
 from tick import health, views
 from tick.errors import Busy, TickError
-from tick.model import Hold
+from tick.model import Hold, Problem
 from tick.web import auth, launch
 from tick.web.backend import admin, argument, backend
 
@@ -50,9 +50,16 @@ def judge() -> ResponseReturnValue:
         verdict = admin().status()
     except TickError as error:
         return {"healthy": False, "problems": [{"kind": "database", "message": str(error), "serious": True}]}, 503
-    problems = [asdict(problem) for problem in verdict.problems[:_MOST_REASONS]]
+    problems = [asdict(_for_strangers(problem)) for problem in verdict.problems[:_MOST_REASONS]]
     body = {"healthy": verdict.healthy, "now": views.iso(verdict.now), "problems": problems}
     return body, 200 if verdict.healthy else 503
+
+
+def _for_strangers(problem: Problem) -> Problem:
+    """A third party holds the ping password, and an error's text may hold anything."""
+    if problem.kind not in ("failing", "invalid", "declaration"):
+        return problem
+    return replace(problem, message=f"{problem.task} is {problem.kind}" if problem.task else "a declaration is invalid")
 
 
 @routes.get("/metrics", strict_slashes=False)

@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tick.errors import Unavailable
+from tick.settings import Settings
 from tick.work import guardian, proof
 from tick.work.channel import Channel
 from tick.work.jobs import CrewLost, Job, Message, Order, Progress
@@ -20,7 +21,7 @@ from tick.work.perform import Performer
 
 class ProcessCrew:
     def __init__(
-        self, performer: Performer, output_limit: int, database_file: Path | None, reconnect: Callable[[int], None]
+        self, performer: Performer, settings: Settings, database_file: Path | None, reconnect: Callable[[int], None]
     ) -> None:
         """Forks the guardian, so make this before any thread. `reconnect` is told how many sockets were cut."""
         try:
@@ -29,8 +30,9 @@ class ProcessCrew:
 
             def life() -> None:
                 self._channel.close()
+                os.chdir(settings.folder if os.access(settings.folder, os.X_OK) else "/")  # wherever cron started us
                 reconnect(_cut_sockets())
-                guardian.Guardian(theirs, performer, output_limit, holder).serve()
+                guardian.Guardian(theirs, performer, settings.output_limit, holder).serve()
 
             for stream in (sys.stdout, sys.stderr):
                 with suppress(AttributeError, OSError, ValueError):

@@ -27,7 +27,7 @@ class Ends(NamedTuple):
 
 def serve(ends: Ends, performer: Performer, boundary: bytes) -> None:
     _settle_in(ends)
-    pid, channel = os.getpid(), ends.channel
+    pid, channel, folder = os.getpid(), ends.channel, os.open(".", getattr(os, "O_PATH", os.O_RDONLY))
     stdout, stderr, flush_c = sys.stdout, sys.stderr, ctypes.CDLL(None).fflush
     with suppress(Stopped):
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
@@ -42,6 +42,7 @@ def serve(ends: Ends, performer: Performer, boundary: bytes) -> None:
                         os.read(ends.tickets, 1)
                     except BlockingIOError:
                         break
+                    os.fchdir(folder)
                     result = perform(job)
                     if os.getpid() != pid:  # the task forked, and this is its child
                         os._exit(0)
@@ -69,6 +70,7 @@ def _settle_in(ends: Ends) -> None:
     for number in (signal.SIGCHLD, signal.SIGHUP, signal.SIGINT):
         signal.signal(number, signal.SIG_DFL)
     signal.signal(signal.SIGTERM, _stop)
+    os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))  # for multiprocessing
     atexit._clear()  # the app's own handlers are the tick's to run, once
     _open_streams(ends.output)
 
