@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
-from tick.errors import BadSettings
+from tick.errors import BadSettings, Unavailable
 
 if TYPE_CHECKING:
     import sqlalchemy as sa
@@ -202,4 +202,4 @@ def create_file(path: Path, *, folders: bool) -> None:
     except FileExistsError:
         pass
     except OSError as error:
-        raise BadSettings(f"cannot create the database {path}: {error.strerror}") from None
+        raise Unavailable(f"cannot create the database {path}: {error.strerror}") from None
