@@ -21,6 +21,7 @@ from tick.store.times import EPOCH
 from tick.work.jobs import Result, clock
 
 _LOOK_EVERY = 1.0
+_SURVEY_SERVES = 0.15  # in the middle of a backlog
 
 
 class Times(NamedTuple):
@@ -37,6 +38,7 @@ class Loop:
         self._context = self._dispatcher.context
         self.picker = Picker(shift, self._dispatcher, times.noticed)
         self._supplied: list[tuple[str, Result]] = []
+        self._last: tuple[Survey, float] | None = None
         self._copied = False
         self._first_look = True
         self._recover_at = 0.0
@@ -88,6 +90,9 @@ class Loop:
         """Claims what is due. Returns when to look again, or None if nothing is worth staying for."""
         if not (self._dispatcher.free or self._first_look):
             return clock() + _LOOK_EVERY
+        if self.picker.behind and self._last and clock() - self._last[1] < _SURVEY_SERVES:
+            self._fill(*self._last)
+            return clock() + _LOOK_EVERY if self.picker.behind else 0.0
         survey, surveyed = routine.survey(self._context.db), clock()
         self._shift.report.paused = survey.paused
         changed = self._recover(survey)
@@ -95,7 +100,7 @@ class Loop:
         if changed:
             survey, surveyed = routine.survey(self._context.db), clock()
         if not survey.paused:
-            self.picker.fill(survey, survey.now - timedelta(seconds=surveyed), self._times.horizon)
+            self._fill(survey, surveyed)
         self._first_look = False
         if changed:
             return 0.0
@@ -104,6 +109,10 @@ class Loop:
         # What is already due is in another tick's hands: that one may run out of budget before the next slot.
         wait = (awaited - survey.now).total_seconds()
         return surveyed + (min(wait, _LOOK_EVERY) if wait > 0 else 0.2)
+
+    def _fill(self, survey: Survey, surveyed: float) -> None:
+        self._last = survey, surveyed
+        self.picker.fill(survey, survey.now - timedelta(seconds=surveyed), self._times.horizon)
 
     def _recover(self, survey: Survey) -> bool:
         """True if that may have made tasks due."""
