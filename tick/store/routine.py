@@ -121,7 +121,8 @@ def _older(tx: Tx, statuses: Collection[str], before: datetime, last_id: int, li
     old, values = "started_at < ?", [before]
     if edge and tx.time(edge[0][0]) >= before:
         old, values = f"started_at <= ? AND id <= {last_id:d}", [tx.time(edge[0][0])]
-    index = " FORCE INDEX (tick_run_status)" if tx.dialect == "mysql" else ""
-    oldest = f"FROM tick_run{index} WHERE status = '{{}}' AND {old} ORDER BY status, started_at LIMIT {limit:d}"
+    # Each is kept to the index its own way. Given an order, MariaDB would sort every old run first.
+    index, order = (" FORCE INDEX (tick_run_status)", "") if tx.dialect == "mysql" else ("", " ORDER BY started_at")
+    oldest = f"FROM tick_run{index} WHERE status = '{{}}' AND {old}{order} LIMIT {limit:d}"
     union = " UNION ALL ".join(f"SELECT id FROM (SELECT id {oldest.format(each)}) of_{each}" for each in statuses)
     return [id for (id,) in tx.sql(f"{union} LIMIT {limit:d}", *values * len(statuses))]
