@@ -99,7 +99,8 @@ def test_slots_that_pass_during_a_run_are_counted_and_not_queued(site):
     site.tick("run", "--budget", 0)
     finish(first)
     assert site.ledger()[:2] == ["start", "end"]
-    assert site.runs()[0]["passed"] in (2, 3)
+    run = site.json("log")[-1]
+    assert run["passed"] == int(run["lateness"] + run["duration"]) >= 2
 
 
 def test_a_frozen_tick_loses_its_run_first_and_its_later_writes_change_nothing(site, app):

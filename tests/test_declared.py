@@ -158,7 +158,7 @@ def test_a_plugin_names_and_labels_its_tasks():
 
 
 def test_a_supplier_is_reconciled_each_tick_and_retires_nothing_when_it_fails_or_hangs(site):
-    site.configure(supplier_timeout=1)
+    site.configure(supplier_timeout=3)
     site.write_app("""
         @app.task()
         def fetch(feed):

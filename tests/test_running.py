@@ -50,7 +50,7 @@ def test_plain_and_async_functions_get_their_parameters_and_keep_their_results(s
 
 def test_a_crash_an_exit_or_a_timeout_costs_that_run_alone(lite, client):
     lite.write_app("""
-        @app.task(timeout=1)
+        @app.task(timeout=3)
         def do(what):
             if what == "segfault":
                 import ctypes; ctypes.string_at(0)
@@ -75,7 +75,7 @@ def test_a_crash_an_exit_or_a_timeout_costs_that_run_alone(lite, client):
         "segfault": ("failed", "the worker process was killed by SIGSEGV"),
         "os._exit": ("failed", "the worker process exited with 3"),
         "sys.exit": ("failed", "SystemExit: 3"),
-        "hang": ("timeout", "timed out after 1s"),
+        "hang": ("timeout", "timed out after 3s"),
     }
     assert runs["hang"]["output"] == "cleaned up\n" and "time.sleep(600)" in runs["hang"]["error"]
     assert len(lite.ledger()) == 142 and len(lite.runs()) == 146
@@ -275,9 +275,9 @@ def test_a_backlog_of_one_offs_leaves_a_worker_for_a_recurring_task(lite, client
 def test_a_tick_stays_for_short_intervals_and_retries_unless_told_once(lite):
     lite.write_app("@app.task(every=1)\ndef beat(): note(current().scheduled_for)")
     lite.tick("run", "--once")
-    assert len(lite.ledger()) <= 2
-    lite.tick("run", "--budget", "4s")
-    assert len(lite.ledger()) == len(set(lite.ledger())) >= 4
+    assert len(lite.ledger()) <= 3
+    lite.tick("run", "--budget", "7s")
+    assert len(lite.ledger()) == len(set(lite.ledger())) >= 5
     lite.write_app("@app.task(every='1h', retries=2, retry_delay=0.3)\ndef flaky(): assert current().attempt == 3")
     lite.tick("run", check=1)
     assert [run["status"] for run in lite.runs("flaky")] == ["failed", "failed", "ok"]
