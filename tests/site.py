@@ -7,11 +7,12 @@ import subprocess
 import sys
 import textwrap
 
+import pytest
 import sqlalchemy as sa
 
 from tests.servers import alive, wait_for
 
-__all__ = ["Site", "alive", "wait_for"]
+__all__ = ["Site", "alive", "tool", "wait_for"]
 
 PRELUDE = """\
 import asyncio, os, signal, subprocess, sys, time
@@ -28,6 +29,11 @@ def note(text):
 
 
 """
+
+
+def tool(name):
+    """The path of a program, or a skip that names it."""
+    return shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin") or pytest.skip(f"{name} is not installed")
 
 
 def _toml(value):

@@ -2,10 +2,8 @@
 
 import configparser
 import json
-import os
 import re
 import shlex
-import shutil
 import ssl
 import subprocess
 import sys
@@ -16,7 +14,7 @@ import pytest
 import yaml
 
 from tests.crontabs import run_as_cron
-from tests.site import wait_for
+from tests.site import tool, wait_for
 from tick.cli.crontab_line import program
 from tick.importers import cronfile
 from tick.settings import load_settings
@@ -24,10 +22,6 @@ from tick.settings import load_settings
 DEPLOY = Path(__file__).parent.parent / "deploy"
 PASSWORD = "ping-s3cret"
 SLOW = "touch started; until [ -e go ]; do sleep 0.05; done"
-
-
-def tool(name):
-    return shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin") or pytest.skip(f"{name} is not installed")
 
 
 def recipe(name, site):

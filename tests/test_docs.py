@@ -14,6 +14,7 @@ import pytest
 import sqlalchemy as sa
 
 from tests.peers import web_server
+from tests.site import tool
 from tick.cli.group import commands
 from tick.options import OPTIONS
 
@@ -111,6 +112,7 @@ with contextlib.suppress(KeyError), jobs.transaction.atomic():
 
 @pytest.mark.databases("sqlite", "postgresql", "mariadb")
 def test_the_blog(site):
+    tool("openssl")
     shutil.copy(ROOT / "docs/examples/blog.py", site.path)
     site.configure(app="blog:app", env_file="blog.env")
     sql = site.database.sql

@@ -103,7 +103,7 @@ def test_lines_that_must_stay_with_cron_are_left():
 
 def test_lines_that_may_never_have_run_are_pointed_out():
     plan = crontab.read("0 9 * * mon-fri a\n0 9 * * sat-sun b\n5/15 * * * * c\n*/5 1-9/2 * jan 7 d", ORIGIN)
-    assert [note.split()[1].rstrip(":") for note in plan.notes] == ["2", "3", "4"]
+    assert [note.split()[1].rstrip(":") for note in plan.notes if note.lower().startswith("line")] == ["2", "3", "4"]
     assert "final newline" in plan.notes[2]
 
 

@@ -1,6 +1,7 @@
 """One campaign on one database: set the work, inject the faults, let things settle, and check."""
 
 import contextlib
+import os
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +15,7 @@ from tests.campaign import evidence, faults
 from tests.campaign.checker import Violation, check
 from tests.campaign.fleet import HOSTS, Fleet, wrong_clock
 from tests.campaign.jobs import JOBS, make_app
-from tests.servers import Servers, plain_engine, wait_for
+from tests.servers import Missing, Servers, plain_engine, wait_for
 from tick.store import tables
 
 KINDS = ("sqlite", "postgresql", "pgbouncer", "mariadb", "myisam", "mysql", "mysql57")
@@ -58,6 +59,8 @@ def _own_database(kind, folder):
 
 
 def run(kind, folder, plan):
+    if not hasattr(os, "pidfd_open"):
+        raise Missing("the campaign needs Linux, and a Python that was built with os.pidfd_open")
     with _own_database(kind, folder) as (url, server):
         return _run(kind, url, server, folder, plan)
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.site import wait_for
+from tests.site import tool, wait_for
 from tests.web.conftest import ADMIN, AS_ADMIN, AS_PING, PING, prepare
 
 
@@ -20,7 +20,7 @@ def statuses(site, name):
 @pytest.mark.databases("sqlite", "postgresql", "mariadb")
 def test_curl_alone_runs_due_tasks(site, serve):
     web = serve(prepare(site, '@app.task(every="1h")\ndef hourly(): note("ran")'))
-    subprocess.run(["curl", "-fsS", "--noproxy", "*", "-u", f"any:{PING}", f"{web.url}ping"], check=True)
+    subprocess.run([tool("curl"), "-fsS", "--noproxy", "*", "-u", f"any:{PING}", f"{web.url}ping"], check=True)
     wait_for(lambda: statuses(site, "hourly") == ["ok"])
     assert (site.ledger(), site.runs()[0]["started_by"]) == (["ran"], "ping")
 
