@@ -31,9 +31,10 @@ def note(text):
 """
 
 
-def tool(name):
+def tool(name, path=None):
     """The path of a program, or a skip that names it."""
-    return shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin") or pytest.skip(f"{name} is not installed")
+    path = path or f"{os.environ['PATH']}:/usr/sbin"
+    return shutil.which(name, path=path) or pytest.skip(f"{name} is not installed")
 
 
 def _toml(value):

@@ -15,6 +15,7 @@ import sqlalchemy as sa
 
 from tests.peers import web_server
 from tests.site import tool
+from tick.actions.command import DEFAULT_PATH
 from tick.cli.group import commands
 from tick.options import OPTIONS
 
@@ -112,7 +113,7 @@ with contextlib.suppress(KeyError), jobs.transaction.atomic():
 
 @pytest.mark.databases("sqlite", "postgresql", "mariadb")
 def test_the_blog(site):
-    tool("openssl")
+    tool("openssl", DEFAULT_PATH)
     shutil.copy(ROOT / "docs/examples/blog.py", site.path)
     site.configure(app="blog:app", env_file="blog.env")
     sql = site.database.sql
