@@ -12,6 +12,7 @@ from tick.model import EVERY_HOST, NAME_LIMIT, PARAMS_LIMIT, Changes, Spec, Task
 from tick.schedule.cron import Cron
 from tick.schedule.durations import parse_duration
 from tick.schedule.times import parse_zone
+from tick.settings import parse_flag
 
 
 class Option(NamedTuple):
@@ -124,13 +125,6 @@ def _at_least(low: float) -> Callable[[Any], float | None]:
     return parse
 
 
-def _flag(value: Any) -> bool:
-    word = str(value).strip().lower()
-    if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
-        raise Invalid(f"{value!r} is neither true nor false")
-    return word in ("true", "yes", "on", "1")
-
-
 def _time(value: Any) -> str | datetime:
     # What it means depends on the task's zone and on the clock, so the caller that has both finishes the job.
     return value if isinstance(value, datetime) else _text(str(value) if isinstance(value, date) else value)
@@ -147,7 +141,7 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "interval": _interval,
     "time": _time,
     "zone": lambda value: parse_zone(_text(value)),
-    "flag": _flag,
+    "flag": parse_flag,
     "duration": parse_duration,
     "limit": _at_least(0.001),
     "lease": _at_least(1),

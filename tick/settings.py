@@ -38,10 +38,10 @@ def _host(value: object) -> str:
     return name
 
 
-def _flag(value: object) -> bool:
+def parse_flag(value: object) -> bool:
     word = str(value).strip().lower()
     if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
-        raise BadSettings(f"{value!r} must be true or false")
+        raise Invalid(f"{value!r} must be true or false")
     return word in ("true", "yes", "on", "1")
 
 
@@ -97,8 +97,8 @@ class Settings:
     budget: float = _setting(_duration(), default=55.0)
     lease: float = _setting(_duration(least=1), default=120.0)
     timezone: str | None = _setting(parse_zone, default=None)
-    allow_commands: bool = _setting(_flag, default=False)  # loading turns it on for SQLite
-    web_commands: bool = _setting(_flag, default=False)
+    allow_commands: bool = _setting(parse_flag, default=False)  # loading turns it on for SQLite
+    web_commands: bool = _setting(parse_flag, default=False)
     ping_password: str | None = _setting(parse_text, default=None, secret=True)
     admin_password: str | None = _setting(parse_text, default=None, secret=True)
     trusted_proxies: int = _setting(_whole(0, 16), default=0)
