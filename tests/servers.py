@@ -435,11 +435,13 @@ class Proxy:
 
     `delay`, which may be changed at any time, is the number of seconds added to each round trip.
     With `delay_only` set, only requests that hold those bytes are delayed.
+    `last_words` sees each reply. If it returns bytes, they are sent instead, and the connection ends.
     """
 
     def __init__(self, server, delay=0.0):
         self.delay = delay
         self.delay_only = b""
+        self.last_words = lambda reply: None
         self._target = (HOST, server.port)
         self._listener = socket.create_server((HOST, 0))
         self.port = self._listener.getsockname()[1]
@@ -502,12 +504,15 @@ class Proxy:
             replies.join()
             self._sockets.difference_update((client, upstream))
 
-    def _pump(self, source, sink, delayed):
+    def _pump(self, source, sink, requests):
         with contextlib.suppress(OSError):
             while data := source.recv(1 << 18):
-                if delayed and self.delay and self.delay_only in data:
+                if requests and self.delay and self.delay_only in data:
                     time.sleep(self.delay)
                 self._flowing.wait()
+                if not requests and (words := self.last_words(data)) is not None:
+                    sink.sendall(words)
+                    break
                 sink.sendall(data)
         self._flowing.wait()
         self._hang_up(source, sink)

@@ -3,6 +3,7 @@
 import contextlib
 import glob
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -97,8 +98,8 @@ class Fleet(contextlib.ExitStack):
 
     def crashes(self):
         """Ticks that ended in a way that no fault accounts for."""
-        lines = (self.folder / "ticks.log").read_text(errors="replace").splitlines()
-        found = ["\n".join(lines[at : at + 60]) for at, line in enumerate(lines) if line.startswith("Traceback")]
+        log = (self.folder / "ticks.log").read_text(errors="replace")
+        found = re.findall(r"^Traceback.*\n(?: .*\n)*.*", log, re.MULTILINE)
         usual = (0, 1, 3, -signal.SIGKILL, -signal.SIGTERM)
         codes = [tick.process.returncode for tick in self.ticks]
         return found + [f"a tick exited with {code}" for code in codes if code not in usual]

@@ -10,7 +10,7 @@ from datetime import datetime
 from itertools import repeat
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar
 
-from tick.errors import Busy, Unavailable
+from tick.errors import Busy, TickError, Unavailable
 from tick.model import quick
 from tick.settings import Settings
 from tick.store import backends, times
@@ -93,15 +93,22 @@ class Database:
             return result
         except BaseException as error:
             cause = getattr(error, "orig", error)
+            from_database, broken = isinstance(cause, self.backend.error), not _rolls_back(tx.raw)
             # A connection can stay read-only after its database is writable again, or has failed over.
-            usable = not isinstance(cause, self.backend.error) or self.backend.busy(cause)
-            try:
-                tx.raw.rollback()
-            except Exception:
-                usable = False
-            if not usable and tx.wrapper:
+            if tx.wrapper and (broken or (from_database and not self.backend.busy(cause))):
                 tx.wrapper.invalidate()
+            # A driver that is cut off in the middle of a reply may raise anything, such as a ValueError.
+            if broken and not from_database and isinstance(error, Exception) and not isinstance(error, TickError):
+                raise self.backend.error(f"the connection broke ({error!r})") from error
             raise
+
+
+def _rolls_back(raw: Any) -> bool:
+    try:
+        raw.rollback()
+    except Exception:
+        return False
+    return True
 
 
 class Tx:
