@@ -78,6 +78,7 @@ def test_ids_are_never_reused(app):
         ("?ssl-mode=REQUIRED&charset=latin1&connect_timeout=5", "encrypted"),
         ("?ssl_disabled=true", "plain"),
         ("?ssl-mode=VERIFY_IDENTITY", "CERTIFICATE_VERIFY_FAILED"),
+        ("?ssl_verify_cert=ture", "must be true or false"),
         ("?sslmode=always", "not one of"),
         ("?pool=5", "option pool"),
     ],

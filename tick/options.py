@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 from tick.errors import Invalid
 from tick.model import EVERY_HOST, NAME_LIMIT, PARAMS_LIMIT, Changes, Spec, Task, Values
+from tick.scalars import parse_flag, parse_whole
 from tick.schedule.cron import Cron
 from tick.schedule.durations import parse_duration
 from tick.schedule.times import parse_zone
-from tick.settings import parse_flag
 
 
 class Option(NamedTuple):
@@ -98,15 +98,6 @@ def _hosts(value: Any) -> tuple[str, ...]:
     return hosts
 
 
-def _whole(low: int, high: int) -> Callable[[Any], int]:
-    def parse(value: Any) -> int:
-        if not re.fullmatch(r"[-+]?[0-9]{1,9}", str(value).strip()) or not low <= int(value) <= high:
-            raise Invalid(f"{value!r} is not a whole number from {low} to {high}")
-        return int(value)
-
-    return parse
-
-
 def _interval(value: Any) -> int:
     seconds = parse_duration(value)
     if seconds < 1 or abs(seconds - round(seconds)) > 1e-6:
@@ -145,9 +136,9 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "duration": parse_duration,
     "limit": _at_least(0.001),
     "lease": _at_least(1),
-    "priority": _whole(-100, 100),
-    "count": _whole(0, 10_000),
-    "positive": _whole(1, 10_000),
+    "priority": lambda value: parse_whole(value, -100, 100),
+    "count": lambda value: parse_whole(value, 0, 10_000),
+    "positive": lambda value: parse_whole(value, 1, 10_000),
 }
 
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from tick.errors import BadSettings, Invalid
 from tick.locations import home, mask_url, normalise_url, parse_path, parse_text
+from tick.scalars import parse_flag, parse_whole
 from tick.schedule.durations import format_duration, parse_duration
 from tick.schedule.times import parse_zone
 
@@ -38,21 +39,8 @@ def _host(value: object) -> str:
     return name
 
 
-def parse_flag(value: object) -> bool:
-    word = str(value).strip().lower()
-    if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
-        raise Invalid(f"{value!r} must be true or false")
-    return word in ("true", "yes", "on", "1")
-
-
 def _whole(low: int, high: int) -> Callable[[object], int]:
-    def parse(value: object) -> int:
-        text = str(value).strip()
-        if not re.fullmatch(r"[0-9]{1,18}|[0-9]{1,3}(_[0-9]{3}){1,5}", text) or not low <= int(text) <= high:
-            raise BadSettings(f"{value!r} must be a whole number from {low} to {high}")
-        return int(text)
-
-    return parse
+    return lambda value: parse_whole(value, low, high)
 
 
 def _duration(least: float = 0) -> Callable[[Any], float]:

@@ -109,6 +109,7 @@ def test_waiting_reports_failures_with_200_and_health_with_503(web):
     unhealthy = web.http.get("/health", headers=AS_PING)
     assert (unhealthy.status_code, unhealthy.json()["problems"][0]["kind"]) == (503, "no_tick")
     web.add("bad", "fragile", every="1h")
+    assert web.http.get("/ping?wait=maybe", headers=AS_PING).json()["error"] == "wait: 'maybe' must be true or false"
     reply = web.http.get("/ping?wait=1", headers=AS_PING)
     assert (reply.status_code, reply.json()) == (200, {"started": True, "finished": True, "runs": {"failed": 1}})
     problems = web.http.get("/health", headers=AS_PING).json()["problems"]

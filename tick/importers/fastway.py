@@ -156,7 +156,7 @@ def store(admin: Admin, contents: Contents, *, dry_run: bool = False) -> Content
 
 
 def _mark(name: str) -> str:
-    return blake2b(name.encode(), digest_size=4).hexdigest()
+    return blake2b(name.encode(), digest_size=8).hexdigest()
 
 
 def _declared(admin: Admin, item: Item) -> str:

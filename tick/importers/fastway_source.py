@@ -9,6 +9,7 @@ import sqlalchemy as sa
 
 from tick.errors import Invalid, NotFound, Unavailable
 from tick.locations import mask_url, normalise_url
+from tick.scalars import parse_flag
 from tick.store import backends
 
 Rows = Sequence[Mapping[Any, Any]]
@@ -56,9 +57,10 @@ def word(row: Mapping[str, Any], column: str) -> str:
 
 def flag(row: Mapping[str, Any], column: str) -> bool:
     value = str(ord(row[column])) if row[column] in (b"\0", b"\1") else word(row, column)  # MySQL's BIT
-    if value not in ("1", "-1", "t", "true", "y", "yes", "", "0", "f", "false", "n", "no"):
-        raise Invalid(f"{column} {value!r:.40} is neither true nor false")
-    return value.startswith(("1", "-1", "t", "y"))
+    try:
+        return value == "-1" or parse_flag(value or False)  # -1 is Pascal's true
+    except Invalid as error:
+        raise Invalid(f"{column} {error}") from None
 
 
 def number(row: Mapping[str, Any], column: str) -> int:

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
-from tick.errors import BadSettings, Unavailable
+from tick.errors import BadSettings, Invalid, Unavailable
+from tick.scalars import parse_flag
 
 if TYPE_CHECKING:
     import sqlalchemy as sa
@@ -155,8 +156,10 @@ def _mysql_options(query: dict[str, str]) -> dict[str, Any]:
         ("verify_cert", "verify_ca"),
         ("verify_identity", "verify_identity"),
     ):
-        if given.pop(f"ssl_{flag}", "").lower() in ("1", "true", "yes", "on"):
-            mode = meaning
+        try:
+            mode = meaning if parse_flag(given.pop(f"ssl_{flag}", False)) else mode
+        except Invalid as error:
+            raise BadSettings(f"the MySQL URL's option ssl_{flag}: {error}") from None
     mode = given.pop("ssl_mode", mode).lower()
     modes: dict[str, dict[str, Any]] = {
         "disabled": {"ssl_disabled": True},

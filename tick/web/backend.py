@@ -1,9 +1,9 @@
 """What requests work with: the app, its operator's verbs, and filters read from the query string."""
 
-import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeVar
 
 from flask import current_app, request, url_for
 
@@ -11,9 +11,12 @@ from tick.admin import Admin
 from tick.app import Tick
 from tick.errors import Invalid, TickError
 from tick.model import Run, RunFilter, Task, TaskFilter
+from tick.scalars import parse_whole
 from tick.schedule.times import parse_time
 from tick.settings import Settings
 from tick.web import launch
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -47,25 +50,25 @@ def argument(name: str) -> str | None:
     return request.args.get(name, "").strip() or None
 
 
-def number(name: str, default: int, low: int = 0, high: int = 10**15) -> int:
+def parsed(name: str, parse: Callable[[str], T], default: T) -> T:
     if (text := argument(name)) is None:
         return default
-    if not re.fullmatch(r"[0-9]{1,18}", text) or not low <= int(text) <= high:
-        raise Invalid(f"{name}: {text[:40]!r} is not a whole number from {low} to {high:,}", name)
-    return int(text)
+    try:
+        return parse(text)
+    except Invalid as error:
+        raise Invalid(f"{name}: {error}", name) from None
+
+
+def number(name: str, default: int, low: int = 0, high: int = 10**15) -> int:
+    return parsed(name, lambda text: parse_whole(text, low, high), default)
 
 
 def _word(name: str) -> str | None:
-    return (argument(name) or "").lower() or None
+    return parsed(name, str.lower, None)
 
 
 def _time(name: str) -> datetime | None:
-    if (text := argument(name)) is None:
-        return None
-    try:
-        return parse_time(text, admin().timezone, admin().now())
-    except Invalid as error:
-        raise Invalid(f"{name}: {error}", name) from None
+    return parsed(name, lambda text: parse_time(text, admin().timezone, admin().now()), None)
 
 
 def this_url(**changes: Any) -> str:
@@ -86,6 +89,6 @@ def page_of_tasks(limit: int) -> tuple[list[Task], str | None]:
 def page_of_runs(limit: int, *, brief: bool) -> tuple[list[Run], str | None]:
     """The runs that the query string asks for, and the address of the next page."""
     times = _time("since"), _time("until")
-    wanted = RunFilter(argument("task"), _word("status"), _word("host"), *times, number("before", 0))
+    wanted = RunFilter(argument("task"), _word("status"), argument("host"), *times, number("before", 0))
     found = admin().runs(wanted, limit=limit + 1, brief=brief)
     return found[:limit], this_url(before=found[limit - 1].id) if len(found) > limit else None

@@ -9,8 +9,9 @@ from flask.typing import ResponseReturnValue
 from tick import health, views
 from tick.errors import Busy, TickError
 from tick.model import Hold, Problem
+from tick.scalars import parse_flag
 from tick.web import auth, launch
-from tick.web.backend import admin, argument, backend
+from tick.web.backend import admin, backend, parsed
 
 SECONDS_BETWEEN_TICKS = 10
 _MOST_REASONS = 20
@@ -28,12 +29,12 @@ def _guard() -> None:
 
 @routes.route("/ping", methods=["GET", "POST"], strict_slashes=False)
 def ping() -> ResponseReturnValue:
-    settings = backend().settings
+    settings, wait = backend().settings, parsed("wait", parse_flag, False)
     try:
         # Like any tick with an app, a ping may create the default database.
         if not admin(create=backend().app.name is not None, patience=2).throttle("ping", SECONDS_BETWEEN_TICKS):
             return {"started": False, "reason": f"a ping started a tick within the last {SECONDS_BETWEEN_TICKS}s"}
-        if (argument("wait") or "0").lower() in ("0", "false", "no", "off"):
+        if not wait:
             launch.start_tick(settings, "ping")
             return {"started": True}
         counts = launch.await_tick(settings)
