@@ -50,6 +50,7 @@ def test_a_tasks_whole_life(site):
     assert site.tick("retry", site.json("log")[0]["id"]).stdout == "fixed\n"
     newest, oldest = site.json("log", "job")
     assert (newest["status"], oldest["status"], oldest["error"], oldest["output"]) == ("ok", "failed", "exit 4", "hi\n")
+    assert site.json("log", "--host", newest["host"].upper()) == [newest, oldest]
     assert datetime.fromisoformat(newest["started_at"]).utcoffset() is not None
     site.tick("resume", "job")
     shown = site.json("show", "job")

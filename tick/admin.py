@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -127,6 +128,7 @@ class Admin:
     def runs(self, wanted: RunFilter | None = None, *, limit: int = 50, brief: bool = False) -> list[Run]:
         """Runs, newest first. `brief` leaves out parameters, output, result and most of the error."""
         wanted = wanted or RunFilter()
+        wanted = replace(wanted, host=wanted.host and wanted.host.strip().lower())
         if wanted.status and wanted.status not in list(Status):
             raise Invalid(f"status {wanted.status!r} is not one of {', '.join(Status)}", "status")
         _refuse_unstorable(wanted.task, wanted.host)
@@ -360,6 +362,13 @@ class Admin:
     def throttle(self, name: str, seconds: float, burst: int = 1, *, spend: bool = True) -> bool:
         """True for `burst` callers at once and then one every `seconds`, across all hosts. `spend=False` only asks."""
         return meta.throttle(self._db, name, seconds, burst, spend=spend)
+
+    def revoke(self, session: str, seconds: float) -> None:
+        """Has every host refuse a session, which is over anyway in that many seconds."""
+        meta.revoke(self._db, session, seconds)
+
+    def is_revoked(self, session: str) -> bool:
+        return meta.is_revoked(self._db, session)
 
     def secret(self) -> str:
         """A random value that all hosts of this database share."""

@@ -3,9 +3,13 @@
 import json
 import re
 
-from tests.web.conftest import ADMIN, AS_ADMIN, prepare
+import httpx
+import pytest
+
+from tests.web.conftest import ADMIN, AS_ADMIN, prepare, token_of
 from tick import Tick
 from tick.options import OPTIONS
+from tick.testing import Simulation
 from tick.web import create_app
 
 
@@ -47,6 +51,33 @@ def test_a_session_holds_on_every_server_until_the_password_changes(web, serve):
     assert web.http.get(serve(web.site).url).status_code == 303
     web.post("/logout")
     assert web.http.get("/").status_code == 303
+
+
+@pytest.mark.databases("sqlite", "postgresql", "myisam")
+def test_logging_out_ends_copies_of_that_session_and_no_other(site, serve):
+    web = serve(prepare(site))
+
+    def opens(cookie):
+        return httpx.get(web.url, cookies={"tick_session": cookie}, trust_env=False).status_code == 200
+
+    other = web.log_in().http.cookies["tick_session"]
+    copied = web.log_in().http.cookies["tick_session"]
+    site.database.sql("INSERT INTO tick_meta VALUES ('revoked:long over', '1')")
+    assert opens(copied)
+    web.post("/logout")
+    assert (opens(copied), opens(other)) == (False, True)
+    assert len(site.database.sql("SELECT name FROM tick_meta WHERE name LIKE 'revoked:%'")) == 1
+
+
+def test_a_session_ends_twelve_hours_after_its_login_however_busy_it_is():
+    with Simulation(app := Tick(), admin_password=ADMIN) as clock:
+        browser = create_app(app).test_client()
+        browser.post("/login", data={"password": ADMIN, "csrf_token": token_of(browser.get("/login").text)})
+        clock.jump("11h59m")
+        browser.post("/pause", data={"csrf_token": token_of(browser.get("/").text)})
+        assert "Everything is paused" in browser.get("/").text
+        clock.jump("1m")
+        assert browser.get("/").status_code == 303
 
 
 def test_login_leads_back_to_our_own_pages_only(web):

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from tick.model import Host
 from tick.store import bulk
 from tick.store.database import Database, Tx, reading, writing
-from tick.store.routine import CONTEST, upsert
+from tick.store.routine import CONTEST, read_meta, upsert
 from tick.store.tables import alert, host, meta, version_seen
 
 PAUSED = sa.select(meta.c.name).where(meta.c.name == "paused").exists()
@@ -55,6 +55,20 @@ def throttle(db: Database, name: str, seconds: float, burst: int = 1, *, spend: 
             return False
         if not spend or _swap(db, f"throttle:{name}", old, repr(max(free_at, now.timestamp()) + seconds)):
             return True
+
+
+@writing
+def revoke(tx: Tx, session: str, seconds: float) -> None:
+    now = tx.now().timestamp()
+    for name, until in read_meta(tx).items():
+        if name.startswith("revoked:") and float(until) < now:
+            put(tx, name, None)
+    put(tx, f"revoked:{session}", repr(now + seconds))
+
+
+@reading
+def is_revoked(tx: Tx, session: str) -> bool:
+    return bool(tx.rows(sa.select(meta.c.name).where(meta.c.name == f"revoked:{session}")))
 
 
 @writing

@@ -16,6 +16,7 @@ from tick.web.backend import admin, backend
 
 GUESSES = 10
 SECONDS_PER_GUESS = 10
+SESSION_SECONDS = 12 * 3600
 _BUCKETS = 64  # addresses share this many throttles, which bounds both their rows and a botnet's guesses
 _SESSIONLESS = re.compile(r"/(ping|health|metrics|api|static)(/|$)")
 
@@ -71,9 +72,15 @@ def require_bearer() -> None:
     g.trusted = True
 
 
-def require_login() -> ResponseReturnValue | None:
+def _logged_in() -> bool:
+    """A session is known by the time of its login. The cookie's own age will not do: each notice signs it anew."""
     session_key()  # says so if the backoffice is closed or the database is down
-    if not session.get("admin"):
+    since = session.get("login")
+    return bool(since and admin().now().timestamp() < since + SESSION_SECONDS and not admin().is_revoked(repr(since)))
+
+
+def require_login() -> ResponseReturnValue | None:
+    if not _logged_in():
         wanted = request.full_path.strip("/?") if request.method == "GET" else None
         return redirect(url_for("auth.login", back=wanted or None), 303)
     g.trusted = True
@@ -116,20 +123,22 @@ def go_back(default: str | None = None) -> ResponseReturnValue:
 
 @routes.route("/login", methods=["GET", "POST"])
 def login() -> ResponseReturnValue:
-    session_key()
     if request.method != "POST":
-        return go_back() if session.get("admin") else render_template("login.html")
+        return go_back() if _logged_in() else render_template("login.html")
     try:
         if not _is_admin_password(request.form.get("password", "").encode()):
             return render_template("login.html", error="That is not the admin password."), 401
     except TooManyRequests as refusal:
         return render_template("login.html", error=refusal.description), 429, {"Retry-After": str(SECONDS_PER_GUESS)}
     session.clear()
-    session["admin"] = True
+    session["login"] = admin().now().timestamp()
     return go_back()
 
 
 @routes.post("/logout")
 def logout() -> ResponseReturnValue:
+    since = session.get("login")
     session.clear()
+    if since:
+        admin().revoke(repr(since), SESSION_SECONDS)
     return redirect(url_for("auth.login"), 303)

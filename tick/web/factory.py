@@ -1,7 +1,6 @@
 """Puts the Flask application together: routes, limits, headers and errors."""
 
 from dataclasses import replace
-from datetime import timedelta
 from typing import Any
 
 from flask import Flask, Response, current_app, g, make_response, render_template, request
@@ -53,7 +52,7 @@ def build(app: Tick, import_error: TickError | None) -> Flask:
     web.config.update(
         MAX_CONTENT_LENGTH=REQUEST_LIMIT,
         MAX_FORM_MEMORY_SIZE=REQUEST_LIMIT,
-        PERMANENT_SESSION_LIFETIME=timedelta(hours=12),
+        PERMANENT_SESSION_LIFETIME=auth.SESSION_SECONDS,
         SESSION_COOKIE_NAME="tick_session",
         SESSION_COOKIE_SAMESITE="Lax",
         WTF_CSRF_TIME_LIMIT=None,  # a token ends with its session
