@@ -1,10 +1,8 @@
 """The examples in the README and the manual run."""
 
-import os
 import re
 import shutil
 import sqlite3
-import subprocess
 import sys
 import time
 from contextlib import closing
@@ -13,25 +11,20 @@ from pathlib import Path
 import pytest
 import sqlalchemy as sa
 
+from tests import crontabs
+from tests.conftest import opened
+from tests.manual import ROOT, blocks, local, run
 from tests.peers import web_server
 from tests.site import tool
+from tests.test_import_fastway import fill
 from tick.actions.command import DEFAULT_PATH
 from tick.cli.group import commands
 from tick.options import OPTIONS
+from tick.settings import load_settings
 
-ROOT = Path(__file__).parents[1]
+spool = crontabs.spool
+
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.S | re.M)
-
-
-def run(*command, **options):
-    env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"} | options.pop("env", {})
-    done = subprocess.run(command, capture_output=True, text=True, env=env, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
 
 
 @pytest.mark.parametrize("page", ["tasks", "workflows", "python", "cli", "alerts"])
@@ -55,6 +48,32 @@ def test_the_readmes_first_task_and_app_run():
     Path("jobs.py").write_text(blocks("README.md", "python")[0])
     Path("tick.toml").write_text(blocks("README.md", "toml")[0])
     assert run("tick", "sync", "--database-url", "jobs.db") == "registered: backup, prune_sessions\n"
+
+
+def test_the_example_settings_load():
+    Path("tick.toml").write_text(blocks("docs/settings.md", "toml")[0])
+    Path("secrets.env").touch()
+    settings = load_settings()
+    assert (settings.keep_runs, settings.databases) == (14 * 86400, {"stats": f"sqlite:///{Path.cwd()}/stats.db"})
+
+
+def test_the_steps_that_install_the_crontab_line(spool):
+    run("tick", "init")
+    line = run("sh", "-ec", blocks("docs/deploying.md", "sh")[0]).splitlines()[0]
+    assert spool.read_text() == f"{line}\n"
+
+
+@pytest.mark.databases("postgresql")
+def test_the_steps_of_moving_in(site, spool):
+    spool.write_text("@daily echo mine\n")
+    Path("system").write_text("@hourly nobody date\n")
+    with opened("sqlite", f"sqlite:///{Path.cwd()}/fastway.db") as fastway:
+        steps = "".join(blocks("docs/moving-in.md", "sh")).replace("/etc/crontab", "system")
+        steps = local(steps, mysql=fill(fastway).url, postgresql=site.database.url)
+    run("sh", "-ec", steps, env={"TICK_ALLOW_COMMANDS": "yes"})
+    site.write_app(blocks("docs/moving-in.md", "python")[0])
+    assert len(site.json("ls")) == 2 + 4
+    site.tick("trigger", "blog.digest")
 
 
 def test_the_manual_covers_every_option_and_command():

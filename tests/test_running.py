@@ -81,8 +81,8 @@ def test_a_crash_an_exit_or_a_timeout_costs_that_run_alone(lite, client):
     assert len(lite.ledger()) == 142 and len(lite.runs()) == 146
 
 
-def test_huge_errors_and_output_keep_head_and_tail_in_flat_memory(lite, client):
-    lite.write_app("""
+def test_huge_errors_and_output_keep_head_and_tail_in_flat_memory(site, app):
+    site.write_app("""
         import atexit
 
         def peak(pid):
@@ -102,14 +102,14 @@ def test_huge_errors_and_output_keep_head_and_tail_in_flat_memory(lite, client):
 
         atexit.register(lambda: note(peak(os.getpid())))
     """)
-    client.enqueue("loud", name="loud")
-    client.enqueue("huge", name="huge")
-    lite.tick("run", check=1)
-    output, error = by_task(lite)["loud"]["output"], by_task(lite)["huge"]["error"]
+    app.enqueue("loud", name="loud")
+    app.enqueue("huge", name="huge")
+    site.tick("run", check=1)
+    output, error = by_task(site)["loud"]["output"], by_task(site)["huge"]["error"]
     assert output.startswith("HEAD") and output.endswith("TAIL") and "500,000,008 bytes" in output
     assert 60_000 < len(output.encode()) <= 65536
     assert error.startswith("ValueError: FIRST") and error.endswith("LAST\n") and len(error) < 20_000
-    assert len(lite.ledger()) == 2 and all(int(kilobytes) < 100_000 for kilobytes in lite.ledger())
+    assert len(site.ledger()) == 2 and all(int(kilobytes) < 100_000 for kilobytes in site.ledger())
 
 
 def test_no_bytes_keep_a_status_from_being_saved(site, app):
@@ -181,21 +181,21 @@ def test_workers_never_share_a_socket_that_the_app_opened_at_import(site, app):
     assert site.ledger()[-1] == site.ledger()[0]
 
 
-def test_a_command_ends_with_its_shell_and_leaves_nothing_behind(lite, client):
-    add_command(client, "job", "sleep 600 & echo $!")
-    add_command(client, "next", "echo next")
-    lite.tick("run", "--workers", 1)
-    runs = by_task(lite)
+def test_a_command_ends_with_its_shell_and_leaves_nothing_behind(site, app):
+    add_command(app, "job", "sleep 600 & echo $!")
+    add_command(app, "next", "echo next")
+    site.tick("run", "--workers", 1)
+    runs = by_task(site)
     assert runs["job"]["status"] == "ok" and runs["job"]["duration"] < 5 and runs["next"]["output"] == "next\n"
     assert not os.path.exists(f"/proc/{int(runs['job']['output'])}")
 
 
 @pytest.mark.parametrize("wrapper", ["", "timeout 600 "])
-def test_a_timeout_ends_children_that_ignore_term(lite, client, wrapper):
+def test_a_timeout_ends_children_that_ignore_term(site, app, wrapper):
     script = f"trap '' TERM; sleep 600 & echo $!; {wrapper}sh -c 'trap \"\" TERM; echo $$; exec sleep 600'; true"
-    add_command(client, "job", script, timeout=1)
-    lite.tick("run", check=1)
-    (run,) = lite.runs()
+    add_command(app, "job", script, timeout=1)
+    site.tick("run", check=1)
+    (run,) = site.runs()
     assert run["status"] == "timeout" and [alive(int(pid)) for pid in run["output"].split()] == [False, False]
 
 
