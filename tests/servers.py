@@ -31,9 +31,10 @@ SEARCH_PATH = os.pathsep.join([os.environ.get("PATH", os.defpath), "/usr/sbin", 
 UNDERTAKER = 'read _; [ -f "$1/pid" ] && kill -s "$2" "$(cat "$1/pid")" && sleep 1; rm -rf "$1"'
 
 
-# A shell starts background jobs with SIGINT ignored. Servers and ticks would inherit that, and not stop when told.
-if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
-    signal.signal(signal.SIGINT, signal.default_int_handler)
+# Background jobs and nohup ignore these. Servers and ticks would inherit that, and not stop when told.
+for _number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+    if signal.getsignal(_number) == signal.SIG_IGN:
+        signal.signal(_number, signal.default_int_handler if _number == signal.SIGINT else lambda *_: None)
 
 
 class Missing(Exception):
