@@ -118,9 +118,11 @@ def _update_postgres(tx: Tx, same: Changes, varied: Varied) -> int:
 
 def _update_sqlite(tx: Tx, same: Changes, varied: Varied) -> int:
     columns = [tables.task.c[key] for key in varied]
-    sets = "".join(f", {key} = ?{number}" for number, key in enumerate([*varied, *same], 1) if number > 2)
+    given = {key: value for key, value in same.items() if value is not None}  # the driver is slow to bind None
+    sets = "".join(f", {key} = ?{number}" for number, key in enumerate([*varied, *given], 1) if number > 2)
+    sets += "".join(f", {key} = NULL" for key in same if key not in given)
     statement = f"UPDATE tick_task SET version = version + 1{sets} WHERE id = ?1 AND version = ?2"
-    rest = tuple(same.values())
+    rest = tuple(given.values())
     return tx.connection.exec_driver_sql(statement, [row + rest for row in _rows(columns, varied.values())]).rowcount
 
 

@@ -14,6 +14,12 @@ from tick.store.database import Tx, writing
 DIALECTS = ("postgresql", "mysql", "mariadb", "sqlite")
 _ADVISORY_LOCK = 0x7469636B  # "tick"
 
+# Naming a dialect's option imports that dialect, which only creating the tables should pay for.
+tables.task.dialect_kwargs["sqlite_autoincrement"] = tables.run.dialect_kwargs["sqlite_autoincrement"] = True
+tables.lock.dialect_kwargs["sqlite_with_rowid"] = False
+# Most runs are ok, and PostgreSQL knows to look for those by time instead.
+tables.runs_by_status.dialect_kwargs["postgresql_where"] = sa.text("status <> 'ok'")
+
 
 def ddl(dialect: str, engine: str | None = None) -> str:
     """A script that creates the tables."""

@@ -1,4 +1,4 @@
-"""The tables. `schema.sql` is generated from them."""
+"""The tables. `schema.py` adds what only their DDL needs, and generates `schema.sql` from them."""
 
 from collections.abc import Callable
 from datetime import datetime
@@ -125,7 +125,6 @@ task = sa.Table(
         dialect="sqlite"
     ),
     sa.Index("tick_task_due", "lane", "next_run_at", "id"),
-    sqlite_autoincrement=True,
 )
 
 run = sa.Table(
@@ -155,12 +154,10 @@ run = sa.Table(
     # Without transactions, only a key can keep a claim to one outcome.
     sa.UniqueConstraint("claim", "task_id", name="tick_run_claim").ddl_if(dialect="mysql"),
     sa.Index("tick_run_task", "task", "started_at"),
-    # Most runs are ok, and PostgreSQL knows to look for those by time instead.
-    sa.Index("tick_run_status", "status", "started_at", postgresql_where=sa.text("status <> 'ok'")),
     sa.Index("tick_run_host", "host", "started_at"),
     sa.Index("tick_run_time", "started_at"),
-    sqlite_autoincrement=True,
 )
+runs_by_status = sa.Index("tick_run_status", run.c.status, run.c.started_at)
 
 lease = sa.Table(
     "tick_lease",
@@ -180,7 +177,6 @@ lock = sa.Table(
     metadata,
     sa.Column("name", Name, primary_key=True),
     sa.Column("token", sa.String(32), nullable=False),
-    sqlite_with_rowid=False,
 )
 
 host = sa.Table(
