@@ -8,7 +8,7 @@ import os
 import platform
 import sys
 
-from benchmarks import idle, memory, throughput, web, wide, workers
+from benchmarks import idle, memory, pruning, throughput, web, wide, workers
 from benchmarks.harness import KINDS, WORK, Bench, NotDone, compile_sources, install_peers
 from benchmarks.report import HEADER
 from tests.servers import Missing, Servers
@@ -23,8 +23,9 @@ SCENARIOS = {
     "commands": (workers.commands, ("postgresql", "sqlite")),
     "waiting": (workers.waiting, ("postgresql",)),
     "memory": (memory.memory, ("postgresql",)),
+    "pruning": (pruning.pruning, THREE),
     "web": (web.web, THREE),
-    "wide": (wide.wide, THREE),
+    "wide": (wide.wide, KINDS),
 }
 WITH_PEERS = {"one-offs", "cron", "idle"}
 

@@ -20,7 +20,7 @@ PEERS = ROOT / "benchmarks" / "peers"
 # Not the temporary folder, which is often memory and would make SQLite's commits free.
 WORK = ROOT / ".benchmarks"
 PEER_PYTHON = WORK / "peers" / "bin" / "python"
-KINDS = ("postgresql", "sqlite", "mariadb", "mysql")
+KINDS = ("postgresql", "sqlite", "mariadb", "myisam", "mysql")
 
 
 class NotDone(Exception):
@@ -102,7 +102,7 @@ class Bench:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=WORK)))
             server, url = None, f"sqlite:///{folder}/bench.db"
             if kind != "sqlite":
-                server = self.servers.get(kind)
+                server = self.servers.get("mariadb" if kind == "myisam" else kind)
                 url = server.create_database()
                 stack.callback(server.drop_database, url)
             yield Place(kind, url, folder, server, plain_engine(url, poolclass=sa.NullPool))

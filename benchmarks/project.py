@@ -50,7 +50,7 @@ class Project:
         self.connect_to(place.url)
         self.declare(0)
         with self.app() as app:
-            app.init()
+            app.init("MyISAM" if place.kind == "myisam" else None)
 
     def connect_to(self, url):
         self.url = url

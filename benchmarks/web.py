@@ -24,33 +24,35 @@ TURNS = 3
 
 def web(bench, kind):
     with bench.place(kind) as place:
-        project = Project(place)
-        with (place.folder / "tick.toml").open("a") as settings:
-            settings.write(PASSWORDS + "keep_count = 10_000_000\n")
-        project.add_history(max(bench.sized(1_000_000), 1000))
-        project.add_one_offs(max(bench.sized(99_000), 2), due=False)
-        soon = datetime.now(UTC).replace(second=0, microsecond=0) + timedelta(hours=2)
-        project.add_daily([soon + timedelta(minutes=number) for number in range(bench.sized(990))])
-        with project.app() as app:
-            for number in range(10):  # the dearest to draw on the timeline
-                app.admin.add(
-                    {"name": f"often-{number}", "action": "noop", "cron": "*/15 * * * *", "category": "often"}
-                )
-        place.settle()
-        project.tick("run")
-        server = place.start([*TICK, "serve", "--port", "0"])
-        try:
-            with httpx.Client(base_url=server.stdout.readline().split()[-1], timeout=60, trust_env=False) as client:
-                token = re.search(r'name="csrf_token" value="([^"]+)"', client.get("/login").text)[1]
-                client.post("/login", data={"password": "admin", "csrf_token": token})
-                for path in PAGES:
-                    taken = statistics.median(_get(client, path)[0] for _ in range(bench.repeat * TURNS))
-                    yield Row(f"`GET {path}`", kind, "ms", taken, "the limit,", 200, at_most=1)
-                taken = statistics.median(_ping(client, place) for _ in range(bench.repeat))
-                yield Row("`GET /ping` that starts a tick", kind, "ms", taken, "the limit,", 50, at_most=1)
-        finally:
-            server.terminate()
-            server.communicate()
+        for work, taken in timings(Project(place), bench.sized(100_000), bench.repeat):
+            yield Row(work, kind, "ms", taken, "the limit,", 50 if "/ping" in work else 200, at_most=1)
+
+
+def timings(project, tasks, repeat):
+    """Milliseconds for each request, with that many tasks and ten times as many runs."""
+    place, daily = project.place, max(tasks // 100 - 10, 1)
+    with (place.folder / "tick.toml").open("a") as settings:
+        settings.write(PASSWORDS + "keep_count = 10_000_000\n")
+    project.add_history(max(tasks * 10, 1000))
+    project.add_one_offs(max(tasks - daily - 10, 2), due=False)
+    soon = datetime.now(UTC).replace(second=0, microsecond=0) + timedelta(hours=2)
+    project.add_daily([soon + timedelta(minutes=number) for number in range(daily)])
+    with project.app() as app:
+        for number in range(10):  # the dearest to draw on the timeline
+            app.admin.add({"name": f"often-{number}", "action": "noop", "cron": "*/15 * * * *", "category": "often"})
+    place.settle()
+    project.tick("run")
+    server = place.start([*TICK, "serve", "--port", "0"])
+    try:
+        with httpx.Client(base_url=server.stdout.readline().split()[-1], timeout=60, trust_env=False) as client:
+            token = re.search(r'name="csrf_token" value="([^"]+)"', client.get("/login").text)[1]
+            client.post("/login", data={"password": "admin", "csrf_token": token})
+            for path in PAGES:
+                yield f"`GET {path}`", statistics.median(_get(client, path)[0] for _ in range(repeat * TURNS))
+            yield "`GET /ping` that starts a tick", statistics.median(_ping(client, place) for _ in range(repeat))
+    finally:
+        server.terminate()
+        server.communicate()
 
 
 def _get(client, path):

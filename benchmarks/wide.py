@@ -9,6 +9,7 @@ import sys
 import time
 from datetime import timedelta
 
+from benchmarks import web
 from benchmarks.harness import ROOT, NotDone, expect, finish
 from benchmarks.peers.slots import daily_slots
 from benchmarks.project import TICK, Project, distant_cron
@@ -25,7 +26,7 @@ COMMANDS += ["schema", "init", "sync", "doctor", "run"]
 def wide(bench, kind):
     usual = bench.sized(USUAL)
     settings = {"ten times the size": (usual * 10, 0)} | ({} if kind == "sqlite" else {"1 ms away": (usual, DELAY)})
-    for group in (_library, _commands, _imports, _reconciling, _pruning, _statements):
+    for group in (_library, _commands, _pages, _imports, _reconciling, _pruning, _statements):
         base = _medians(bench, kind, group, usual, 0)
         for (work, unit), value in base.items():
             yield Row(f"{work}, size {usual:,}", kind, unit, value)
@@ -97,6 +98,12 @@ def _cancel(project):
         finish(process, allowed=(0, 1))
     expect("cancelled runs", project.place.count("tick_run WHERE task = 'long' AND status = 'cancelled'"), 1)
     return seconds
+
+
+def _pages(new_project, size):
+    with new_project() as project:
+        for work, taken in web.timings(project, size, 1):
+            yield work, "ms", taken
 
 
 def _imports(new_project, size):
