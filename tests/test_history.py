@@ -2,6 +2,8 @@
 
 from datetime import timedelta
 
+import pytest
+
 from tick import Tick
 from tick.duties import pruning
 from tick.model import Run, RunFilter
@@ -61,6 +63,21 @@ def test_pages_of_history_neither_skip_nor_repeat_a_run(app):
         assert len({run.id for run in seen}) == len(seen) == total
         assert [run.started_at for run in seen] == sorted((run.started_at for run in seen), reverse=True)
     assert [len(found) for found in app.admin.recent_runs(["a", "none"], 10).values()] == [10, 0]
+
+
+@pytest.mark.databases("mariadb", "myisam", "aria", "mysql", "mysql57")
+@pytest.mark.parametrize("wanted", [{}, {"host": "h"}, {"status": "ok"}, {"task": "old"}, {"before": 2500}], ids=str)
+def test_a_page_of_history_reads_little_more_than_its_rows(app, wanted):
+    def rows_read(tx):
+        return sum(int(count) for _, count in tx.sql("SHOW SESSION STATUS LIKE 'Handler_read%'"))
+
+    def cost(tx):
+        before = rows_read(tx)
+        assert len(runs.find(tx, RunFilter(**wanted), 10)) == 10
+        return rows_read(tx) - before
+
+    seed(app, 3000)
+    assert app.open().db.call(cost, transaction=False) < 1000
 
 
 def test_status_says_when_ticks_stop_or_are_too_sparse(database):

@@ -73,7 +73,7 @@ def see_fingerprint(tx: Tx, app: str, fingerprint: str, now: datetime, *, as_new
 
 @_reading
 def survey(tx: Tx) -> Survey:
-    """Hops from lane to lane, so that its cost does not grow with the number of tasks. It is only a hint."""
+    """It is only a hint."""
     now = tx.now()
     no_lease = "NOT EXISTS (SELECT 1 FROM tick_lease WHERE tick_lease.token = held.token)"
     paused, leftovers = tx.sql(
@@ -84,12 +84,17 @@ def survey(tx: Tx) -> Survey:
         f" ORDER BY started_at LIMIT 1000) held WHERE {no_lease})",
         now,
     )[0]
+    return Survey(now, bool(paused), bool(leftovers), heads(tx))
+
+
+def heads(tx: Tx) -> dict[int, datetime | None]:
+    """Hops from lane to lane, so that its cost does not grow with the number of tasks."""
     index = " FORCE INDEX (tick_task_due)" if tx.dialect == "mysql" else ""
     query = f"SELECT lane, next_run_at FROM tick_task{index} WHERE lane > ? ORDER BY lane, next_run_at LIMIT 1"
     lanes: dict[int, datetime | None] = {}
     while head := tx.sql(query, max(lanes, default=0)):
         lanes[head[0][0]] = tx.time(head[0][1])
-    return Survey(now, bool(paused), bool(leftovers), lanes)
+    return lanes
 
 
 @_reading

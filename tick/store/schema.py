@@ -37,7 +37,7 @@ def _create_statements(dialect: sa.Dialect, engine: str) -> Iterator[str]:
         text = re.sub(r" +\n", "\n", text).replace("\t", "    ")
         indexes = sorted(table.indexes, key=lambda index: index.name or "")
         if dialect.name == "mysql":  # it has no CREATE INDEX IF NOT EXISTS, and this makes each table one step
-            keys = "".join(f",\n    KEY {i.name} ({', '.join(c.name for c in i.columns)})" for i in indexes)
+            keys = "".join(f",\n    KEY {index.name} ({_with_id(index)})" for index in indexes)
             rows = " ROW_FORMAT=DYNAMIC" if engine == "InnoDB" else ""  # the older format's keys are too short
             yield f"{text[:-2]}{keys}\n) ENGINE={engine}{rows} CHARSET=utf8mb4 COLLATE=utf8mb4_bin"
             continue
@@ -45,6 +45,11 @@ def _create_statements(dialect: sa.Dialect, engine: str) -> Iterator[str]:
         yield text + (" WITH (fillfactor = 40)" if dialect.name == "postgresql" and table is tables.task else "")
         for index in indexes:
             yield str(CreateIndex(index, if_not_exists=True).compile(dialect=dialect))
+
+
+def _with_id(index: sa.Index) -> str:
+    """InnoDB ends every key with the id. MyISAM does not, and would sort all of history for each page of it."""
+    return ", ".join(dict.fromkeys([*(column.name for column in index.columns), "id"]))
 
 
 def _create_tables(tx: Tx, engine: str) -> None:

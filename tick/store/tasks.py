@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from tick.errors import Conflict, NotFound
 from tick.model import Changes, Hold, Task, TaskFilter
-from tick.store import bulk
+from tick.store import bulk, routine
 from tick.store.database import Database, Tx, reading, scanning, writing
 from tick.store.due import in_order
 from tick.store.lanes import RECURRING_LANES, Lane
@@ -194,7 +194,9 @@ def due_by_action(tx: Tx, actions: Collection[str], now: datetime) -> list[tuple
 
 @reading
 def overdue(tx: Tx, late: datetime, except_actions: Collection[str], limit: int) -> tuple[int, list[Task]]:
-    conditions = (_overdue(late), ~tx.among(task.c.action, except_actions))
+    # With its lanes named, the index leads to the overdue rows alone.
+    lanes = [lane for lane, head in routine.heads(tx).items() if head and head < late]
+    conditions = (task.c.lane.in_(lanes), _overdue(late), ~tx.among(task.c.action, except_actions))
     first = tx.column(sa.select(task.c.id).where(*conditions).order_by(task.c.lane, task.c.next_run_at).limit(limit))
     total = len(first) if len(first) < limit else tx.scalar(sa.select(sa.func.count()).where(*conditions))
     return total, by_ids(tx, first)
