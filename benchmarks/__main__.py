@@ -24,7 +24,7 @@ SCENARIOS = {
     "waiting": (workers.waiting, ("postgresql",)),
     "memory": (memory.memory, ("postgresql",)),
     "pruning": (pruning.pruning, THREE),
-    "web": (web.web, THREE),
+    "web": (web.web, KINDS),
     "wide": (wide.wide, KINDS),
 }
 WITH_PEERS = {"one-offs", "cron", "idle"}
