@@ -29,11 +29,6 @@ CREATE TABLE IF NOT EXISTS tick_task (
     attempts INTEGER DEFAULT 0 NOT NULL,
     retried INTEGER DEFAULT 0 NOT NULL,
     losses SMALLINT,
-    version BIGINT DEFAULT 0 NOT NULL,
-    token VARCHAR(32),
-    claim BIGINT,
-    claimed_at TIMESTAMP WITH TIME ZONE,
-    by_hand VARCHAR(16),
     woken SMALLINT DEFAULT 0 NOT NULL,
     moved SMALLINT DEFAULT 0 NOT NULL,
     cancelled SMALLINT DEFAULT 0 NOT NULL,
@@ -44,6 +39,11 @@ CREATE TABLE IF NOT EXISTS tick_task (
     last_run_at TIMESTAMP WITH TIME ZONE,
     last_success_at TIMESTAMP WITH TIME ZONE,
     last_error TEXT,
+    version BIGINT DEFAULT 0 NOT NULL,
+    token VARCHAR(32),
+    claim BIGINT,
+    claimed_at TIMESTAMP WITH TIME ZONE,
+    by_hand VARCHAR(16),
     lane INTEGER GENERATED ALWAYS AS (CASE
         WHEN hold = 'retired' THEN 5
         WHEN hold = 'template' THEN 4

@@ -132,11 +132,6 @@ class Task(NamedTuple):
     attempts: int
     retried: int
     losses: int | None
-    version: int
-    token: str | None
-    claim: int | None
-    claimed_at: datetime | None
-    by_hand: str | None
     woken: int
     moved: int
     cancelled: int
@@ -147,6 +142,12 @@ class Task(NamedTuple):
     last_run_at: datetime | None
     last_success_at: datetime | None
     last_error: str | None
+    # What a claim writes comes last, where `store/claims.py` appends it.
+    version: int
+    token: str | None
+    claim: int | None
+    claimed_at: datetime | None
+    by_hand: str | None
 
     @property
     def one_off(self) -> bool:

@@ -14,8 +14,8 @@ CUTS = {
     },
     # A tick that has won a lock row trusts its earlier sight of the task, and stamps whatever version is there.
     "reread": {
-        "in locked]).where(claimable))": "in locked]))",
-        "for same in bulk.by_version(tx, won))": "for same in [tx.among(task.c.id, [t.id for t in won])])",
+        "in locked], *_TO_STAMP).where(claimable))": "in locked], *_TO_STAMP))",
+        "bulk.by_version(tx, won, _NEXT_VERSION)": "[tx.among(task.c.id, [t.id for t in won])]",
     },
 }
 

@@ -87,18 +87,19 @@ def update_tasks(tx: Tx, updates: Iterable[tuple[Task, Changes]]) -> bool:
     return not missed
 
 
-def by_version(tx: Tx, tasks: Iterable[Task]) -> Iterator[sa.ColumnElement[bool]]:
-    """Conditions that together match these tasks, each only at the version that was read."""
+def by_version(tx: Tx, tasks: Iterable[Task], read_as: sa.ColumnElement[int]) -> Iterator[sa.ColumnElement[bool]]:
+    """Conditions that together match these tasks, each only while `read_as` still gives the version that it has."""
     groups = defaultdict(list)
     for task in tasks:
         groups[task.version].append(task.id)
     for version, ids in groups.items():
         for chunk in chunks(ids, 5000):
-            yield tx.among(tables.task.c.id, chunk) & (tables.task.c.version == version)
+            yield tx.among(tables.task.c.id, chunk) & (read_as == version)
 
 
 def delete_tasks(tx: Tx, tasks: Sequence[Task]) -> bool:
-    return sum(tx.count(tables.task.delete().where(match)) for match in by_version(tx, tasks)) == len(tasks)
+    unchanged = by_version(tx, tasks, tables.task.c.version)
+    return sum(tx.count(tables.task.delete().where(same)) for same in unchanged) == len(tasks)
 
 
 Columns = Sequence[sa.Column[Any]]

@@ -29,6 +29,10 @@ from tick.store.lanes import Lane
 from tick.store.tables import lease, lock, run, task
 from tick.store.tasks import TASK_COLUMNS
 
+_NEXT_VERSION = task.c.version + 1
+_TO_STAMP = (*TASK_COLUMNS[: Task._fields.index("version")], _NEXT_VERSION)
+"""A task as it will be once it is claimed, less the claim."""
+
 
 class Ending(NamedTuple):
     claim: Claim
@@ -53,29 +57,28 @@ def _claimable(now: datetime, by_hand: bool) -> sa.ColumnElement[bool]:
     return task.c.token.is_(None) & ~meta.PAUSED & (due if by_hand else due & (task.c.next_run_at <= now))
 
 
-def _select(tx: Tx, ids: Collection[int], *columns: sa.ColumnElement[object]) -> sa.Select[Any]:
+def _select(tx: Tx, ids: Collection[int], *columns: sa.ColumnElement[Any]) -> sa.Select[Any]:
     query = sa.select(*(columns or TASK_COLUMNS)).where(tx.among(task.c.id, ids))
     return query.with_hint(task, "FORCE INDEX (PRIMARY)", "mysql")
 
 
-def _win(tx: Tx, token: str, ids: Sequence[int], claimable: sa.ColumnElement[bool]) -> list[Task]:
+def _win(tx: Tx, token: str, ids: Sequence[int], claimable: sa.ColumnElement[bool]) -> Sequence[tuple[Any, ...]]:
     """The two strategies. They differ in nothing else."""
     if tx.db.can.row_locks:
-        return tx.records(Task, _select(tx, ids).where(claimable).with_for_update(skip_locked=True))
+        return tx.tuples(_select(tx, ids, *_TO_STAMP).where(claimable).with_for_update(skip_locked=True))
     locked = leases.acquire(tx, token, [_lock_name(id) for id in ids])
-    return tx.records(Task, _select(tx, [id for id in ids if _lock_name(id) in locked]).where(claimable))
+    return tx.tuples(_select(tx, [id for id in ids if _lock_name(id) in locked], *_TO_STAMP).where(claimable))
 
 
 @writing
 def claim(tx: Tx, token: str, number: int, ids: Sequence[int], now: datetime, by_hand: str | None = None) -> list[Task]:
     """Claims those of the tasks that are still free and due. After an error, `claimed` tells what came of it."""
-    won = _win(tx, token, ids, _claimable(now, bool(by_hand)))
-    stamp = task.update().values(token=token, claim=number, claimed_at=now, by_hand=by_hand, version=task.c.version + 1)
-    stamped = sum(tx.count(stamp.where(same, leases.alive(tx, token))) for same in bulk.by_version(tx, won))
-    if stamped != len(ids) or not tx.db.can.transactions:
-        return claimed(tx, token, number, ids)
-    at = Task._fields.index("version")
-    return [quick(Task, t[:at] + (t.version + 1, token, number, now, by_hand) + t[at + 5 :]) for t in won]  # noqa: RUF005
+    marks = (token, number, now, by_hand)
+    won = [quick(Task, row + marks) for row in _win(tx, token, ids, _claimable(now, bool(by_hand)))]
+    stamp = task.update().values(token=token, claim=number, claimed_at=now, by_hand=by_hand, version=_NEXT_VERSION)
+    unchanged = bulk.by_version(tx, won, _NEXT_VERSION)
+    stamped = sum(tx.count(stamp.where(same, leases.alive(tx, token))) for same in unchanged)
+    return won if stamped == len(ids) and tx.db.can.transactions else claimed(tx, token, number, ids)
 
 
 @writing
@@ -174,7 +177,7 @@ def adopt(tx: Tx, dead: str, token: str, ids: Sequence[int]) -> list[Task]:
     given = {"claim": leases.random_number(), "claimed_at": tx.now()}  # for a token that no tick stamped
     stamp = {key: sa.func.coalesce(task.c[key], sa.literal(given[key], task.c[key].type)) for key in given}
     move = task.update().where(tx.among(task.c.id, free), _carries(dead), leases.alive(tx, token))
-    tx.execute(move.values(token=token, version=task.c.version + 1, **stamp))
+    tx.execute(move.values(token=token, version=_NEXT_VERSION, **stamp))
     return tx.records(Task, _select(tx, ids).where(_carries(token)))
 
 

@@ -90,12 +90,7 @@ task = sa.Table(
     _number("attempts"),
     _number("retried"),
     sa.Column("losses", sa.SmallInteger),
-    # The claim, and what happened to the task during it. None of this is indexed, which keeps claims cheap.
-    _number("version", sa.BigInteger),
-    sa.Column("token", sa.String(32)),
-    sa.Column("claim", sa.BigInteger),
-    sa.Column("claimed_at", Time),
-    sa.Column("by_hand", sa.String(16)),
+    # What happened to it during its claim.
     _number("woken", sa.SmallInteger),
     _number("moved", sa.SmallInteger),
     _number("cancelled", sa.SmallInteger),
@@ -107,6 +102,12 @@ task = sa.Table(
     sa.Column("last_run_at", Time),
     sa.Column("last_success_at", Time),
     sa.Column("last_error", sa.Text),
+    # The claim. None of this is indexed, which keeps claims cheap.
+    _number("version", sa.BigInteger),
+    sa.Column("token", sa.String(32)),
+    sa.Column("claim", sa.BigInteger),
+    sa.Column("claimed_at", Time),
+    sa.Column("by_hand", sa.String(16)),
     # Computed by the database, so that it is right for rows that other programs write.
     sa.Column("lane", sa.Integer, sa.Computed(LANE_SQL, persisted=True)),
     sa.UniqueConstraint("name", name="tick_task_name"),
