@@ -196,7 +196,8 @@ def test_a_timeout_ends_children_that_ignore_term(site, app, wrapper):
     add_command(app, "job", script, timeout=1)
     site.tick("run", check=1)
     (run,) = site.runs()
-    assert run["status"] == "timeout" and [alive(int(pid)) for pid in run["output"].split()] == [False, False]
+    pids = filter(str.isdigit, run["output"].splitlines())  # the shell may live to say "Killed"
+    assert run["status"] == "timeout" and [alive(int(pid)) for pid in pids] == [False, False]
 
 
 def test_a_command_has_the_same_surroundings_from_every_trigger_and_none_of_ticks_secrets(lite):
