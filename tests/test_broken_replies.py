@@ -20,11 +20,16 @@ def half(reply, kind):
     return reply[: len(reply) // 2]
 
 
-def farewell(reply, kind):
+def farewell(reply, kind, postgres=POSTGRES_FATAL, mysql=MYSQL_SHUTDOWN):
     """What a server, or a pooler that has lost its server, says as it goes."""
     if kind == "postgresql":
-        return reply[:-POSTGRES_READY] + b"E" + struct.pack("!i", len(POSTGRES_FATAL) + 4) + POSTGRES_FATAL
-    return len(MYSQL_SHUTDOWN).to_bytes(3, "little") + reply[3:4] + MYSQL_SHUTDOWN
+        return reply[:-POSTGRES_READY] + b"E" + struct.pack("!i", len(postgres) + 4) + postgres
+    return len(mysql).to_bytes(3, "little") + reply[3:4] + mysql
+
+
+def speechless(reply, kind):
+    """An error without its text, as from a MySQL 5.7 that is shutting down."""
+    return farewell(reply, kind, b"SFATAL\0C57P01\0\0", MYSQL_SHUTDOWN[:3])
 
 
 def outcome_with_one_reply_spoiled(database, proxy, spoil, number):
@@ -49,7 +54,7 @@ def outcome_with_one_reply_spoiled(database, proxy, spoil, number):
 
 
 @pytest.mark.databases("postgresql", "mariadb", "myisam", "mysql")
-@pytest.mark.parametrize("spoil", [half, farewell])
+@pytest.mark.parametrize("spoil", [half, farewell, speechless])
 def test_a_tick_carries_on_or_names_the_database(app, database, spoil):
     app.init()
     with Proxy(database.server) as proxy:

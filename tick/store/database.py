@@ -72,7 +72,10 @@ class Database:
             except Exception as error:
                 cause = getattr(error, "orig", error)
                 if not isinstance(cause, self.backend.error):
-                    raise
+                    # A driver that is cut off, in a reply or while it connects, may raise anything.
+                    if isinstance(error, TickError) or (tx and not tx.broken):
+                        raise
+                    cause = self.backend.error(f"the connection failed ({error!r})")
                 busy = self.backend.busy(cause)
                 if not (busy or reconnected) and tx and not tx.begun:  # as after a restart of the server
                     reconnected = True
@@ -93,22 +96,15 @@ class Database:
             return result
         except BaseException as error:
             cause = getattr(error, "orig", error)
-            from_database, broken = isinstance(cause, self.backend.error), not _rolls_back(tx.raw)
             # A connection can stay read-only after its database is writable again, or has failed over.
-            if tx.wrapper and (broken or (from_database and not self.backend.busy(cause))):
+            usable = not isinstance(cause, self.backend.error) or self.backend.busy(cause)
+            try:
+                tx.raw.rollback()
+            except Exception:
+                tx.broken = True
+            if tx.wrapper and (tx.broken or not usable):
                 tx.wrapper.invalidate()
-            # A driver that is cut off in the middle of a reply may raise anything, such as a ValueError.
-            if broken and not from_database and isinstance(error, Exception) and not isinstance(error, TickError):
-                raise self.backend.error(f"the connection broke ({error!r})") from error
             raise
-
-
-def _rolls_back(raw: Any) -> bool:
-    try:
-        raw.rollback()
-    except Exception:
-        return False
-    return True
 
 
 class Tx:
@@ -118,7 +114,7 @@ class Tx:
         self.db, self.raw, self.wrapper = db, raw, connection
         self.dialect = db.dialect
         self.time = times.READERS[db.dialect]
-        self.begun = False
+        self.begun = self.broken = False
         self.matched = 0  # by the last plain statement
 
     def sql(self, text: str, *values: Any) -> Sequence[Any]:
