@@ -11,7 +11,7 @@ import sys
 from benchmarks import idle, memory, pruning, throughput, web, wide, workers
 from benchmarks.harness import KINDS, WORK, Bench, NotDone, compile_sources, install_peers
 from benchmarks.report import HEADER
-from tests.servers import Missing, Servers
+from tests.support.servers import Missing, Servers
 
 THREE = ("postgresql", "sqlite", "mariadb")
 # Each scenario, and the databases that it runs on unless --db names others.

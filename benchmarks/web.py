@@ -10,7 +10,7 @@ import httpx
 from benchmarks.harness import expect
 from benchmarks.project import TICK, Project
 from benchmarks.report import Row
-from tests.servers import wait_for
+from tests.support.servers import wait_for
 
 PASSWORDS = 'ping_password = "ping"\nadmin_password = "admin"\n'
 PAGES = [

@@ -14,7 +14,7 @@ from benchmarks.harness import ROOT, NotDone, expect, finish
 from benchmarks.peers.slots import daily_slots
 from benchmarks.project import TICK, Project, distant_cron
 from benchmarks.report import Row
-from tests.servers import Proxy, wait_for
+from tests.support.servers import Proxy, wait_for
 
 USUAL = 1000
 DELAY = 0.001

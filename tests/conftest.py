@@ -12,8 +12,8 @@ import pytest
 import sqlalchemy as sa
 
 import tick
-from tests.servers import Missing, Server, Servers, plain_engine
-from tests.site import Site
+from tests.support.servers import Missing, Server, Servers, plain_engine
+from tests.support.site import Site
 
 USUAL_KINDS = ("sqlite", "postgresql", "mariadb", "myisam", "mysql")
 KINDS = (*USUAL_KINDS, "mysql57", "pgbouncer", "aria")

@@ -13,11 +13,11 @@ import httpx
 import pytest
 import yaml
 
-from tests.crontabs import run_as_cron
-from tests.site import tool, wait_for
-from tick.cli.crontab_line import program
+from tests.support.crontabs import run_as_cron
+from tests.support.site import tool, wait_for
+from tick.cli.install.crontab_line import program
+from tick.config.settings import load_settings
 from tick.importers import cronfile
-from tick.settings import load_settings
 
 DEPLOY = Path(__file__).parent.parent / "deploy"
 PASSWORD = "ping-s3cret"

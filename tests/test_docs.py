@@ -11,16 +11,16 @@ from pathlib import Path
 import pytest
 import sqlalchemy as sa
 
-from tests import crontabs
 from tests.conftest import opened
-from tests.manual import ROOT, blocks, local, run
-from tests.peers import web_server
-from tests.site import tool
-from tests.test_import_fastway import fill
+from tests.importers.test_import_fastway import fill
+from tests.support import crontabs
+from tests.support.manual import ROOT, blocks, local, run
+from tests.support.peers import web_server
+from tests.support.site import tool
 from tick.actions.command import DEFAULT_PATH
 from tick.cli.group import commands
-from tick.options import OPTIONS
-from tick.settings import load_settings
+from tick.config.options import OPTIONS
+from tick.config.settings import load_settings
 
 spool = crontabs.spool
 

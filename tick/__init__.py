@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from tick.model import Report
     from tick.registry import Plugin
     from tick.schedule.cron import Cron
-    from tick.work.perform import current
+    from tick.workers.perform import current
 
 __all__ = ["Cron", "Later", "Plugin", "Report", "Skip", "Tick", "TickError", "current"]
 
@@ -21,7 +21,7 @@ _HOMES = {
     "Skip": "errors",
     "Tick": "app",
     "TickError": "errors",
-    "current": "work.perform",
+    "current": "workers.perform",
 }
 
 if not TYPE_CHECKING:

@@ -6,19 +6,17 @@ import threading
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from datetime import datetime, timedelta
-from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tick.config.settings import Settings, load_settings
 from tick.errors import BadSettings, Busy, Invalid, Unavailable
-from tick.locations import normalise_url
 from tick.model import Report
 from tick.registry import Registry
-from tick.settings import Settings, load_settings
 
 if TYPE_CHECKING:  # importing an app should cost little: the store waits until the database is first used
-    from tick.admin import Admin
-    from tick.duties.context import Context
+    from tick.admin.verbs import Admin
+    from tick.tasks.context import Context
 
 _FROM_SETTINGS: Any = object()
 
@@ -67,9 +65,9 @@ class Tick(Registry):
     def open(self, *, create: bool = False, engine: str | None = None, patience: float = 30) -> "Context":
         """Connects, and creates the tables if they are missing. `create` allows that for the default SQLite file."""
         if self._context is None or engine:
-            from tick.duties.context import Context
             from tick.store.database import Database
             from tick.store.opening import open_database
+            from tick.tasks.context import Context
 
             with self._opening:
                 if self._context is None or engine:
@@ -96,9 +94,10 @@ class Tick(Registry):
     @property
     def admin(self) -> "Admin":
         """The operator's verbs: add, edit, trigger, status and the others."""
-        from tick.admin import Admin
+        from tick import runner
+        from tick.admin.verbs import Admin
 
-        return Admin(self.open())
+        return Admin(self.open(), runner)
 
     def run(
         self,
@@ -154,7 +153,7 @@ class Tick(Registry):
         return len(self._enqueue(action, params, options, connection))
 
     def _enqueue(self, action: Any, many: Iterable[Any], given: Mapping[str, Any], connection: Any) -> list[str]:
-        from tick.duties.enqueueing import enqueue
+        from tick.tasks.enqueue import enqueue
 
         try:
             context = self.open(patience=30 if connection is None or not self._is_sqlite else 2)
@@ -187,56 +186,3 @@ def _module_name(namespace: Mapping[str, Any]) -> str:
         spec = namespace.get("__spec__")
         return str(spec.name) if spec else Path(namespace.get("__file__", "main")).stem
     return name
-
-
-def load_app(config: str | Path | None = None, **overrides: Any) -> tuple[Tick, BadSettings | None]:
-    """The app that the settings name, with `overrides` laid over its own settings.
-
-    Without one, a stand-in declares nothing and so retires nothing. It also comes, with the error, when the import
-    fails but the settings name the database: a broken deploy must not keep stored commands from running, nor an
-    operator from looking and pausing.
-    """
-    settings, error = load_settings(config, **overrides), None
-    if settings.app:
-        if settings.file:  # for whatever reads the settings while the app is being imported
-            os.environ["TICK_CONFIG"] = str(settings.file)
-        try:
-            app = _import_app(settings.app, settings.folder)
-            if settings.file and "database_url" in app._overrides:  # a relative path must not follow cron's directory
-                app.configure(database_url=normalise_url(app._overrides["database_url"], settings.folder))
-            app.configure(config, **overrides)
-            return app, None
-        except BadSettings as failure:
-            if settings.default_database:
-                raise
-            settings, error = replace(settings, heartbeat_url=None), failure
-    app = Tick()
-    app.name, app._settings = None, settings
-    return app, error
-
-
-def _import_app(target: str, folder: Path) -> Tick:
-    module_name, _, attribute = target.partition(":")
-    if module_name.endswith(".py") and (folder / module_name).is_file():
-        module_name = module_name.removesuffix(".py")
-    if str(folder) not in sys.path:
-        sys.path.insert(0, str(folder))
-    try:
-        found: Any = import_module(module_name)
-    except (Exception, SystemExit) as error:
-        if isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}."):
-            raise BadSettings(
-                f"app {target}: there is no module {error.name} in {folder} or on Python's path"
-            ) from None
-        import traceback
-
-        frames = [f for f in traceback.extract_tb(error.__traceback__)[1:] if "importlib" not in f.filename]
-        where = "".join(traceback.format_list(frames))
-        raise BadSettings(
-            f"app {target} failed to import: {type(error).__name__}: {error}\n{where}".rstrip()
-        ) from error
-    for part in (attribute or "app").split("."):
-        found = getattr(found, part, None)
-    if not isinstance(found, Tick):
-        raise BadSettings(f"app {target}: {module_name} has no Tick named {attribute or 'app'}")
-    return found

@@ -281,3 +281,13 @@ class Report:
     @property
     def ok(self) -> bool:
         return not self.failures and not self.problems
+
+
+@dataclass
+class Synced:
+    """What writing declarations changed, by task name."""
+
+    registered: list[str] = field(default_factory=list)
+    changed: list[str] = field(default_factory=list)
+    retired: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from tick import options as task_options
+from tick.config import options as task_options
 from tick.errors import Invalid
 from tick.model import EVERY_HOST, Values
 

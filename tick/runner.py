@@ -7,14 +7,16 @@ import json
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from datetime import datetime, timedelta
+from typing import Any
 
-from tick.duties import pruning
-from tick.duties.context import Context
-from tick.duties.shift import Shift, log
+from tick.engine.shift import Shift, log
 from tick.errors import Busy
-from tick.model import Host, Report
-from tick.store import routine
-from tick.store.lanes import TENDED_LANES, Lane
+from tick.maintenance import notify, prune
+from tick.model import Host, Report, Run, Synced, Task
+from tick.store import check_in, idle_check
+from tick.store.lanes import Lane
+from tick.tasks import reconcile
+from tick.tasks.context import Context
 
 EARLY = timedelta(seconds=2)
 """A tick that starts this much before a slot waits for it."""
@@ -30,28 +32,20 @@ def run_tick(
     inline: bool = False,
     on_progress: Callable[[Report], object] | None = None,
 ) -> Report:
-    db, version = context.db, context.fingerprint()
-    host, winner = routine.check_in(db, context.settings.host, context.app or "", trigger, version)
+    db = context.db
+    host, synced, suppliers = reconcile.check_in_and_sync(context, trigger)
     with Shift(context, trigger, inline=inline) as shift:
         if shift.observers:
             shift.observers.tick_started(trigger)
-
-        # While a newer deploy is about, what that declares stands.
-        suppliers: Collection[str] = ()
-        if version and version == winner:
-            suppliers = context.registry.suppliers
-            if routine.read_meta(db).get(f"applied:{context.app}") != version:
-                from tick.duties import declared
-
-                shift.synced(declared.sync_app(context, version))
+        shift.synced(synced)
 
         start = host.last_tick_at
         early, horizon = start + EARLY, start + timedelta(seconds=min(context.settings.budget, 60))
-        survey = routine.survey(db)
+        survey = idle_check.survey(db)
         shift.report.paused = survey.paused
         left = host._replace(unknown=None, behind_since=None)
-        if suppliers or _has_work(survey, max(early, horizon)):
-            from tick.duties.loop import Loop, Times
+        if suppliers or _has_work(survey, max(early, horizon)) or reconcile.needs_preparing(context, survey):
+            from tick.engine.loop import Loop, Times
 
             # Slots that ticks have been too busy to start were noticed when that began, and so are not late.
             noticed = (host.gap is not None and host.gap < _STILL_BEHIND and host.behind_since) or start
@@ -63,20 +57,19 @@ def run_tick(
         if not shift.signals:
             with suppress(Busy):  # none of this is worth failing for: the next tick does it
                 if left != host:
-                    routine.check_out(db, left)
-                _alert(shift)
-                pruning.prune(context, host, shift.report.total)
-            _beat(shift)
+                    check_in.check_out(db, left)
+                notify.alert(context, shift.problem)
+                prune.prune(context, host, shift.report.total)
+            notify.beat(context, shift.report, shift.problem)
         shift.report.duration = shift.elapsed
         if shift.observers:
             shift.observers.tick_stopped(shift.report)
     return shift.report
 
 
-def _has_work(survey: routine.Survey, until: datetime) -> bool:
+def _has_work(survey: idle_check.Survey, until: datetime) -> bool:
     heads = (head for lane, head in survey.lanes.items() if lane >= Lane.SUSPECT)
-    tended = any(lane in survey.lanes for lane in TENDED_LANES)
-    return survey.leftovers or tended or any(head and head <= until for head in heads)
+    return survey.leftovers or any(head and head <= until for head in heads)
 
 
 def _note_what_is_left(host: Host, unknown_actions: Collection[str], behind_since: datetime | None) -> Host:
@@ -86,16 +79,13 @@ def _note_what_is_left(host: Host, unknown_actions: Collection[str], behind_sinc
     return host._replace(unknown=json.dumps(unknown) if unknown else None, behind_since=behind_since)
 
 
-def _alert(shift: Shift) -> None:
-    if shift.context.settings.alerts:
-        from tick.duties import alerting
+def run_by_hand(context: Context, task: Task, trigger: str, **how: Any) -> Run:
+    from tick.engine.by_hand import run_now
 
-        alerting.notify(shift)
+    return run_now(context, task, trigger, **how)
 
 
-def _beat(shift: Shift) -> None:
-    if (url := shift.context.settings.heartbeat_url) and shift.report.ok:
-        from tick import alerts
-
-        if failure := alerts.beat(url):
-            shift.problem(failure)
+def report_sync(context: Context, synced: Synced) -> None:
+    """Tells the log and the observers what `tick sync` changed."""
+    with Shift(context, "manual") as shift:
+        shift.synced(synced)

@@ -11,13 +11,13 @@ from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 from tick.app import Tick
+from tick.config.settings import Settings
+from tick.config.urls import normalise_url
 from tick.errors import TickError
-from tick.locations import normalise_url
 from tick.model import Report, Run, RunFilter
 from tick.runner import run_tick
 from tick.schedule.durations import parse_duration
 from tick.schedule.times import parse_time
-from tick.settings import Settings
 
 
 class Simulation:

@@ -8,7 +8,7 @@ from subprocess import Popen
 import httpx
 import pytest
 
-from tests.site import Site, wait_for
+from tests.support.site import Site, wait_for
 
 PING, ADMIN = "ping+sécret=1", "admin=secret"
 AS_PING = {"Authorization": f"Bearer {PING}".encode()}

@@ -2,7 +2,7 @@ from urllib.parse import quote
 
 import pytest
 
-from tests.site import wait_for
+from tests.support.site import wait_for
 from tests.web.conftest import AS_ADMIN, AS_PING, prepare
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from tests.web.conftest import ADMIN, AS_ADMIN, prepare, token_of
 from tick import Tick
-from tick.options import OPTIONS
+from tick.config.options import OPTIONS
 from tick.testing import Simulation
 from tick.web import create_app
 

@@ -3,8 +3,8 @@
 import json
 import sys
 
-from tests.manual import blocks, local, run
-from tests.site import tool, wait_for
+from tests.support.manual import blocks, local, run
+from tests.support.site import tool, wait_for
 from tests.web.conftest import ADMIN, prepare
 
 DIRECT = {"no_proxy": "*"}

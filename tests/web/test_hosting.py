@@ -9,7 +9,7 @@ import pytest
 from werkzeug.middleware.dispatcher import DispatcherMiddleware
 from werkzeug.test import Client
 
-from tests.site import wait_for
+from tests.support.site import wait_for
 from tests.web.conftest import ADMIN, APP, AS_PING, prepare, token_of
 from tick import Tick
 from tick.errors import BadSettings

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.site import tool, wait_for
+from tests.support.site import tool, wait_for
 from tests.web.conftest import ADMIN, AS_ADMIN, AS_PING, PING, prepare
 
 

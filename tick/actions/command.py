@@ -13,8 +13,8 @@ from typing import Any
 from tick.actions.params import expect_text, expect_text_by_name, refuse
 from tick.errors import RunFailed
 from tick.store.database import Database
-from tick.work import groups
-from tick.work.perform import Stopped, current
+from tick.workers import groups
+from tick.workers.perform import Stopped, current
 
 DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
 

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from email.message import EmailMessage
 from typing import Any
 
-from tick.settings import Settings
-from tick.work.capture import Capture
+from tick.config.settings import Settings
+from tick.workers.capture import Capture
 
 MAIL_LIMIT = 1024 * 1024
 

@@ -13,7 +13,7 @@ def main() -> NoReturn:
 
     words = sys.argv[1:]
     if words == ["run"] or (words[:2] == ["run", "--config"] and len(words) == 3):  # the crontab line needs no parser
-        from tick.cli.ticking import tick_now
+        from tick.cli.tick_now import tick_now
 
         code = exits.guarded(lambda: tick_now({"config": words[2]} if words[2:] else {}))
     else:

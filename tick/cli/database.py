@@ -7,7 +7,7 @@ import click
 
 from tick.cli import exits
 from tick.cli.common import get_admin, get_app, json_option, print_json, settings_options
-from tick.cli.ticking import show_log
+from tick.cli.tick_now import show_log
 from tick.store.opening import ENGINES
 from tick.store.schema import DIALECTS, ddl
 

@@ -8,13 +8,15 @@ from tick.cli import exits
 from tick.cli.common import settings_options
 
 _MODULES = {
-    "running": ("run", "trigger", "retry", "cancel", "wake"),
-    "changing": ("add", "edit", "rm", "pause", "resume", "disable", "silence"),
+    "run": ("run",),
+    "runs": ("trigger", "retry", "cancel", "wake"),
+    "tasks": ("add", "edit", "rm", "pause", "resume", "disable", "silence"),
     "reading": ("ls", "show", "log", "status", "next"),
     "database": ("init", "sync", "schema"),
     "serve": ("serve",),
-    "setup": ("install", "doctor"),
-    "moving": ("import", "export"),
+    "install.command": ("install",),
+    "doctor.command": ("doctor",),
+    "import_export": ("import", "export"),
 }
 _HOMES = {command: module for module, commands in _MODULES.items() for command in commands}
 

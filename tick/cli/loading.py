@@ -5,8 +5,9 @@ import gc
 from collections.abc import Mapping
 from typing import Any
 
-from tick.app import Tick, load_app
+from tick.app import Tick
 from tick.errors import BadSettings
+from tick.loading import load_app
 
 
 def load(given: Mapping[str, Any]) -> tuple[Tick, BadSettings | None]:

@@ -12,15 +12,15 @@ import click
 from tick.cli import exits
 from tick.cli.common import distance, get_admin, get_app, json_option, print_json, print_table, settings_options, when
 from tick.cli.text import one_line, printable
+from tick.config.options import OPTIONS
 from tick.errors import BadSettings, Invalid
 from tick.model import TASK_STATES, Run, RunFilter, Status, TaskFilter
-from tick.options import OPTIONS
 from tick.schedule.cron import Cron
 from tick.schedule.durations import format_duration, parse_duration, rough_duration
 from tick.schedule.times import local_zone, parse_time
 
 if TYPE_CHECKING:
-    from tick.admin import Admin
+    from tick.admin.verbs import Admin
 
 _RUN_HEADER = ("RUN", "TASK", "STATUS", "STARTED", "TOOK", "HOST", "NOTE")
 
@@ -112,7 +112,7 @@ def _run_row(run: Run, zone: str) -> Sequence[object]:
 @settings_options
 def log(name: str | None, limit: int, since: str | None, run_id: int | None, follow: bool, **flags: Any) -> None:
     """List runs, newest first."""
-    from tick.views import run_view
+    from tick.admin.views import run_view
 
     admin = get_admin()
     as_json, detailed = flags["as_json"], flags["output"] or run_id is not None
@@ -145,7 +145,7 @@ def _headline(run: Run, zone: str) -> str:
 
 
 def _follow(admin: "Admin", wanted: RunFilter, backlog: int, as_json: bool) -> None:
-    from tick.views import run_view
+    from tick.admin.views import run_view
 
     printed: dict[int | None, str] = {}
     for run in _changes(admin, wanted, backlog):
@@ -195,7 +195,7 @@ def _changes(admin: "Admin", wanted: RunFilter, backlog: int) -> Iterator[Run]:
 @settings_options
 def status(as_json: bool) -> int:
     """Say whether everything is fine, and if not, why. Exits with 1 if it is not."""
-    from tick.views import verdict_view
+    from tick.admin.views import verdict_view
 
     admin = get_admin()
     verdict, db = admin.status(), admin.context.db

@@ -8,10 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from hashlib import blake2b
 
-from tick import options
-from tick.admin import Admin
-from tick.duties import rows
-from tick.duties.picking import own_user
+from tick.admin.verbs import Admin
+from tick.config import options
 from tick.errors import Invalid
 from tick.importers import cronfile
 from tick.importers.cronfile import Entry
@@ -19,6 +17,8 @@ from tick.importers.errors import refuse_if_any
 from tick.importers.naming import name_for
 from tick.model import Task, Values
 from tick.store import tasks
+from tick.tasks import rows
+from tick.tasks.placement import own_user
 
 CRON_PATH = "/usr/bin:/bin"
 GRACE = 90

@@ -6,9 +6,8 @@ from datetime import datetime
 from hashlib import blake2b
 from typing import Any
 
-from tick import options
-from tick.admin import Admin
-from tick.duties import rows
+from tick.admin.verbs import Admin
+from tick.config import options
 from tick.errors import Conflict, Invalid
 from tick.importers import fastway_source as source
 from tick.importers.errors import refuse_if_any
@@ -16,9 +15,10 @@ from tick.model import Changes, Run, Status, Task, Values
 from tick.registry import BUILT_IN
 from tick.schedule.cron import Cron
 from tick.schedule.slots import INSTANT
-from tick.store import meta, routine, runs, tasks
+from tick.store import idle_check, meta, runs, tasks
 from tick.store.database import Tx, writing
-from tick.work.capture import clip
+from tick.tasks import rows
+from tick.workers.capture import clip
 
 HOST = "fastway"
 
@@ -140,7 +140,7 @@ def _run(row: Mapping[str, Any], output_limit: int) -> Run:
 def store(admin: Admin, contents: Contents, *, dry_run: bool = False) -> Contents:
     """Writes what has not come over before, all or none, and returns that part."""
     db, now = admin.context.db, admin.now()
-    taken = set(routine.read_meta(db).get(_TAKEN, "").split())
+    taken = set(idle_check.read_meta(db).get(_TAKEN, "").split())
     stored = tasks.named(db, [item.values["name"] for item in contents.items])
     items = [i for i in contents.items if i.values["name"] not in stored or _mark(i.values["name"]) not in taken]
     history = [run for run in contents.history if _mark(run.task) not in taken]

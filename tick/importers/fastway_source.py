@@ -7,9 +7,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from tick.config.scalars import parse_flag
+from tick.config.urls import mask_url, normalise_url
 from tick.errors import Invalid, NotFound, Unavailable
-from tick.locations import mask_url, normalise_url
-from tick.scalars import parse_flag
 from tick.store import backends
 
 Rows = Sequence[Mapping[Any, Any]]

@@ -9,13 +9,13 @@ from typing import Any, TextIO
 
 import sqlalchemy as sa
 
-from tick import options
-from tick.admin import Admin
+from tick.admin.verbs import Admin
+from tick.config import options
 from tick.errors import Conflict, Forbidden, Invalid
 from tick.importers.errors import refuse_if_any
 from tick.model import NAME_LIMIT, Changes, Task, TaskFilter
 from tick.registry import NEEDS_PERMISSION
-from tick.store import meta, tables, tasks
+from tick.store import meta, tables, task_search, tasks
 from tick.store.database import Tx, writing
 
 FORMAT = "tick-tasks"
@@ -38,7 +38,9 @@ class Export:
 def write(admin: Admin, output: TextIO) -> tuple[int, list[str]]:
     """Writes every task, one to a line. Returns how many, and the names of those that were running."""
     db, now = admin.context.db, admin.now()
-    ids = {id for state in (None, "retired") for id in tasks.find_ids(db, TaskFilter(state=state), now, (), None, 0)}
+    ids = {
+        id for state in (None, "retired") for id in task_search.find_ids(db, TaskFilter(state=state), now, (), None, 0)
+    }
     output.write(json.dumps({"format": FORMAT, "version": VERSION, "timezone": admin.timezone})[:-1] + ', "tasks": [')
     count, running = 0, []
     for count, task in enumerate(tasks.stream(db, sorted(ids)), 1):

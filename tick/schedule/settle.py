@@ -89,18 +89,8 @@ def _timing(claim: Claim, outcome: Outcome, end: datetime) -> Settlement:
             return Settlement(changes, retry_at=again)
     if task.one_off:
         return Settlement({"next_run_at": end, "slot_at": None, **slots.FIRST_ATTEMPT}) if task.woken else _DONE
-    if spec.after:
-        hold = task.hold or Hold.WAITING.value
-        return Settlement({"hold": hold, "next_run_at": None, "slot_at": None, **slots.FIRST_ATTEMPT})
-    if slot.extra:
-        return Settlement(slots.at_slot(spec, task.name, own) | slots.FIRST_ATTEMPT)
-    # A slot that fell due while nothing ran is still owed: behind a skipped one, or after an at-most-once loss.
-    owed = not spec.after_finish and (spec.missed == "all" or slot.too_late or outcome.status == Status.LOST)
-    until = own if owed else end - slots.offset(spec, task.name)
-    next_slot, passed = slots.following(spec, own, own), 0
-    if next_slot <= until or spec.after_finish:
-        next_slot, passed = slots.following(spec, own, until), slots.span(spec, own, until)[0] - 1
-    return Settlement(slots.at_slot(spec, task.name, next_slot) | slots.FIRST_ATTEMPT, passed)
+    changes, passed = slots.after_run(claim, own, end, lost=outcome.status == Status.LOST)
+    return Settlement(changes, passed)
 
 
 def _retry_delay(task: Task, spec: Spec, outcome: Outcome) -> float | None:

@@ -5,7 +5,7 @@ from functools import lru_cache
 from math import gcd
 from zlib import crc32
 
-from tick.model import EVERY_HOST, Changes, Hold, Slot, Spec, Task, quick
+from tick.model import EVERY_HOST, Changes, Claim, Hold, Slot, Spec, Task, quick
 from tick.schedule.cron import Cron
 from tick.schedule.durations import format_duration
 
@@ -127,6 +127,22 @@ def take(task: Task, spec: Spec, now: datetime, noticed_at: datetime | None) -> 
         count = max(count - CATCH_UP_LIMIT, 0) + 1
         last = _nth(spec, slot, last, count)
     return Slot(last, count - 1)
+
+
+def after_run(claim: Claim, own: datetime, end: datetime, *, lost: bool) -> tuple[Changes, int]:
+    """The timing of a recurring task that is done with the slot `own`, and how many slots passed during the run."""
+    task, spec, slot = claim
+    if spec.after:
+        return {"hold": task.hold or Hold.WAITING.value, "next_run_at": None, "slot_at": None, **FIRST_ATTEMPT}, 0
+    if slot.extra:
+        return at_slot(spec, task.name, own) | FIRST_ATTEMPT, 0
+    # A slot that fell due while nothing ran is still owed: behind a skipped one, or after an at-most-once loss.
+    owed = not spec.after_finish and (spec.missed == "all" or slot.too_late or lost)
+    until = own if owed else end - offset(spec, task.name)
+    next_slot, passed = following(spec, own, own), 0
+    if next_slot <= until or spec.after_finish:
+        next_slot, passed = following(spec, own, until), span(spec, own, until)[0] - 1
+    return at_slot(spec, task.name, next_slot) | FIRST_ATTEMPT, passed
 
 
 def _nth(spec: Spec, slot: datetime, high: datetime, number: int) -> datetime:

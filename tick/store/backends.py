@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
+from tick.config.scalars import parse_flag
 from tick.errors import BadSettings, Invalid, Unavailable
-from tick.scalars import parse_flag
 
 if TYPE_CHECKING:
     import sqlalchemy as sa

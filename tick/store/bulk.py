@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from tick.model import Changes, Task
 from tick.store import tables, times
 from tick.store.database import Tx
-from tick.store.routine import on_conflict_ignore
+from tick.store.idle_check import on_conflict_ignore
 
 T = TypeVar("T")
 Row = Sequence[Any]

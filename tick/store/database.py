@@ -10,9 +10,9 @@ from datetime import datetime
 from itertools import repeat
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar
 
+from tick.config.settings import Settings
 from tick.errors import Busy, TickError, Unavailable
 from tick.model import quick
-from tick.settings import Settings
 from tick.store import backends, times
 from tick.store.pool import Pool
 
@@ -218,4 +218,8 @@ scanning = store_function("postgresql")
 writing = store_function(*backends.BACKENDS)
 """For a function that is one transaction. MyISAM has none, so it must be safe to cut off and repeat."""
 
-now = store_function(plain=True)(Tx.now)
+plain_reading = store_function(plain=True)
+plain_writing = store_function(*backends.BACKENDS, plain=True)
+"""Like `reading` and `writing`, for the plain SQL of an idle tick, which does not import SQLAlchemy."""
+
+now = plain_reading(Tx.now)

@@ -1,14 +1,16 @@
 """Leases, and the locks that are held under them. `claims.py` explains how they fit together."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
 import sqlalchemy as sa
 
+from tick.errors import Unavailable
 from tick.store import bulk
-from tick.store.database import Tx, reading, writing
+from tick.store.database import Database, Tx, reading, writing
 from tick.store.tables import lease, lock
 
 
@@ -130,3 +132,21 @@ def release(tx: Tx, token: str, names: Collection[str]) -> None:
 
 def gone(token: sa.ColumnElement[str]) -> sa.ColumnElement[bool]:
     return ~sa.select(lease.c.token).where(lease.c.token == token).exists()
+
+
+def new_token() -> str:
+    return os.urandom(16).hex()
+
+
+@contextmanager
+def temporary(db: Database, seconds: float) -> Iterator[str]:
+    """A lease for a short piece of database work. If that fails, recovery takes over whatever it held."""
+    token = new_token()
+    begin(db, token, db.settings.host, "errand", seconds)
+    try:
+        yield token
+    except BaseException:
+        with suppress(Unavailable):
+            abandon(db.with_patience(0), token)
+        raise
+    end(db, token)

@@ -8,8 +8,9 @@ import sqlalchemy as sa
 
 from tick.model import Host
 from tick.store import bulk
+from tick.store.check_in import CONTEST
 from tick.store.database import Database, Tx, reading, writing
-from tick.store.routine import CONTEST, read_meta, upsert
+from tick.store.idle_check import read_meta, upsert
 from tick.store.tables import alert, host, meta, version_seen
 
 PAUSED = sa.select(meta.c.name).where(meta.c.name == "paused").exists()

@@ -3,7 +3,7 @@
 import re
 
 from tick.errors import BadSettings, Busy, Invalid, Unavailable
-from tick.store import backends, routine
+from tick.store import backends, idle_check
 from tick.store.database import Database, Tx, store_function
 
 VERSION = 1
@@ -76,7 +76,7 @@ def inspect(tx: Tx) -> dict[str, str]:
         can.server = f"SQLite {version}"
     else:
         exists = _inspect_mysql(tx)
-    return routine.read_meta(tx) if exists else {}
+    return idle_check.read_meta(tx) if exists else {}
 
 
 def _inspect_mysql(tx: Tx) -> bool:

@@ -1,6 +1,6 @@
 """tick's connections. SQLAlchemy pools them, but is imported only once a statement needs it.
 
-That import takes longer than the rest of an idle tick, which gets by on the plain SQL in `routine.py`.
+That import takes longer than the rest of an idle tick, which gets by on the plain SQL in `idle_check.py`.
 """
 
 import os

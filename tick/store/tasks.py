@@ -7,17 +7,17 @@ from typing import Any
 import sqlalchemy as sa
 
 from tick.errors import Conflict, NotFound
-from tick.model import Changes, Hold, Task, TaskFilter
-from tick.store import bulk, routine
+from tick.model import Changes, Task
+from tick.store import bulk
 from tick.store.database import Database, Tx, reading, scanning, writing
 from tick.store.due import in_order
-from tick.store.lanes import RECURRING_LANES, Lane
+from tick.store.lanes import Lane
 from tick.store.tables import task
 
 TASK_COLUMNS: Sequence[sa.ColumnElement[Any]] = [task.c[name] for name in Task._fields]
 PAGE = 1000
 
-_ONE_OFF = task.c.cron.is_(None) & task.c.every_seconds.is_(None) & task.c.after_tasks.is_(None)
+ONE_OFF = task.c.cron.is_(None) & task.c.every_seconds.is_(None) & task.c.after_tasks.is_(None)
 _ACTIVE = task.c.lane >= Lane.SUSPECT
 
 
@@ -112,116 +112,13 @@ def change(db: Database, name: str, decide: Callable[[Task], Changes | None]) ->
             return row
 
 
-def _needs_attention(late: datetime) -> sa.ColumnElement[bool]:
-    held = task.c.hold.in_([Hold.INVALID.value, Hold.GIVEN_UP.value])
-    failing = (task.c.streak > 0) & (task.c.mode == "auto") & (task.c.lane != Lane.RETIRED)
-    return held | failing | _overdue(late)
-
-
-def _overdue(late: datetime) -> sa.ColumnElement[bool]:
+def is_overdue(late: datetime) -> sa.ColumnElement[bool]:
     return _ACTIVE & task.c.token.is_(None) & (task.c.next_run_at < late)
-
-
-def _matching(tx: Tx, wanted: TaskFilter, late: datetime, also: Collection[str]) -> list[sa.ColumnElement[bool]]:
-    states = {
-        "attention": _needs_attention(late) | tx.among(task.c.name, also),
-        "running": task.c.token.is_not(None),
-        "recurring": ~_ONE_OFF,
-        "one-off": _ONE_OFF,
-        "paused": task.c.mode == "paused",
-        "disabled": task.c.mode == "disabled",
-    }
-    retired = sa.func.coalesce(task.c.hold, "") == Hold.RETIRED.value
-    conditions = [retired if wanted.state == "retired" else ~retired, states.get(wanted.state or "", sa.true())]
-    conditions += [task.c[key] == value for key in ("plugin", "category") if (value := getattr(wanted, key))]
-    if wanted.search:
-        texts = (task.c.name, task.c.action, task.c.description)
-        found = (sa.type_coerce(text, sa.Text).icontains(wanted.search, autoescape=True) for text in texts)
-        conditions.append(sa.or_(*found))
-    return conditions
-
-
-@reading
-def find_ids(
-    tx: Tx, wanted: TaskFilter, late: datetime, also: Collection[str], limit: int | None, offset: int
-) -> list[int]:
-    """Matching tasks, the next to run first. Only ids are sorted, since whole rows are wide."""
-    resting = task.c.next_run_at.is_(None) | (task.c.mode != "auto") | task.c.hold.is_not(None)
-    query = sa.select(task.c.id).where(*_matching(tx, wanted, late, also))
-    return tx.column(query.order_by(resting, task.c.next_run_at, task.c.id).limit(limit).offset(offset))
 
 
 def stream(db: Database, ids: Sequence[int]) -> Iterator[Task]:
     for chunk in bulk.chunks(ids, PAGE):
         yield from by_ids(db, chunk)
-
-
-@reading
-def count(tx: Tx, wanted: TaskFilter, late: datetime, also: Collection[str]) -> int:
-    return int(tx.scalar(sa.select(sa.func.count()).select_from(task).where(*_matching(tx, wanted, late, also))))
-
-
-@reading
-def labels(tx: Tx) -> list[tuple[str | None, str | None]]:
-    """Each pair of plugin and category in use."""
-    labelled = task.c.plugin.is_not(None) | task.c.category.is_not(None)
-    return list(map(tuple, tx.rows(sa.select(task.c.plugin, task.c.category).where(labelled).distinct().limit(PAGE))))
-
-
-@reading
-def troubled(tx: Tx, claimed_before: datetime) -> list[Task]:
-    """Tasks that are invalid, given up, failing or running, or that depend on others: a thousand of each at most."""
-    kinds = {
-        "held": task.c.hold.in_([Hold.INVALID.value, Hold.GIVEN_UP.value]),
-        "running": task.c.claimed_at < claimed_before,
-        "failing": (task.c.streak > 0) & (task.c.mode == "auto") & (task.c.lane != Lane.RETIRED),
-        "waiting": task.c.hold == Hold.WAITING.value,
-    }
-    kind = sa.case(*((condition, name) for name, condition in kinds.items()))
-    ids: dict[str, list[int]] = {name: [] for name in kinds}
-    for id, name in tx.rows(sa.select(task.c.id, kind).where(sa.or_(*kinds.values()))):
-        ids[name].append(id)
-    return [t for group in ids.values() for t in by_ids(tx, sorted(group)[:PAGE])]
-
-
-@reading
-def due_by_action(tx: Tx, actions: Collection[str], now: datetime) -> list[tuple[str, int, str]]:
-    """For each of these actions that has due tasks: how many, and the name of one."""
-    query = sa.select(task.c.action, sa.func.count(), sa.func.min(task.c.name))
-    query = query.where(_overdue(now), tx.among(task.c.action, actions)).group_by(task.c.action)
-    return list(map(tuple, tx.rows(query)))
-
-
-@reading
-def overdue(tx: Tx, late: datetime, except_actions: Collection[str], limit: int) -> tuple[int, list[Task]]:
-    # With its lanes named, the index leads to the overdue rows alone.
-    lanes = [lane for lane, head in routine.heads(tx).items() if head and head < late]
-    conditions = (task.c.lane.in_(lanes), _overdue(late), ~tx.among(task.c.action, except_actions))
-    first = tx.column(sa.select(task.c.id).where(*conditions).order_by(task.c.lane, task.c.next_run_at).limit(limit))
-    total = len(first) if len(first) < limit else tx.scalar(sa.select(sa.func.count()).where(*conditions))
-    return total, by_ids(tx, first)
-
-
-@reading
-def schedules(tx: Tx) -> list[tuple[str | None, int | None, int, str]]:
-    """Each cron expression and interval of the active tasks: how many have it, and the name of one."""
-    query = sa.select(task.c.cron, task.c.every_seconds, sa.func.count(), sa.func.min(task.c.name))
-    query = query.where(task.c.lane.between(Lane.SUSPECT, RECURRING_LANES[-1]), ~_ONE_OFF)
-    return list(map(tuple, tx.rows(query.group_by(task.c.cron, task.c.every_seconds).limit(2 * PAGE))))
-
-
-@reading
-def census(tx: Tx, now: datetime) -> dict[str, int]:
-    """How many tasks there are in each state. Every task counts in exactly one."""
-    state = sa.case(
-        (task.c.token.is_not(None), "running"),
-        (task.c.hold.is_not(None) & (task.c.hold != Hold.WAITING.value), task.c.hold),
-        (task.c.mode != "auto", task.c.mode),
-        (task.c.next_run_at <= now, "due"),
-        else_="waiting",
-    ).label("state")
-    states = sa.select(state).subquery()
-    return dict(tx.rows(sa.select(states.c.state, sa.func.count()).group_by(states.c.state)))
 
 
 @writing

@@ -25,7 +25,7 @@ def create_app(app: "Tick", *, import_error: TickError | None = None) -> "Flask"
 
 @functools.cache
 def _from_settings() -> "Flask":
-    from tick.app import load_app
+    from tick.loading import load_app
 
     app, error = load_app()
     return create_app(app, import_error=error)

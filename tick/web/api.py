@@ -6,7 +6,8 @@ from typing import Any
 from flask import Blueprint, request, url_for
 from flask.typing import ResponseReturnValue
 
-from tick import options, views
+from tick.admin import views
+from tick.config import options
 from tick.errors import Invalid, NotFound
 from tick.web import auth, backend, forms, launch
 from tick.web.backend import admin, argument, number

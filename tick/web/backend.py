@@ -7,13 +7,14 @@ from typing import Any, TypeVar
 
 from flask import current_app, request, url_for
 
-from tick.admin import Admin
+from tick import runner
+from tick.admin.verbs import Admin
 from tick.app import Tick
+from tick.config.scalars import parse_whole
+from tick.config.settings import Settings
 from tick.errors import Invalid, TickError
 from tick.model import Run, RunFilter, Task, TaskFilter
-from tick.scalars import parse_whole
 from tick.schedule.times import parse_time
-from tick.settings import Settings
 from tick.web import launch
 
 T = TypeVar("T")
@@ -33,7 +34,7 @@ def backend() -> Backend:
 
 def admin(*, create: bool = False, patience: float = 10) -> Admin:
     context = backend().app.open(create=create, patience=patience)
-    return Admin(context.with_patience(patience), from_web=True)
+    return Admin(context.with_patience(patience), runner, from_web=True)
 
 
 def run_now(name: str) -> int:

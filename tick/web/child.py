@@ -15,7 +15,7 @@ def _tick(arguments: list[str], database_url: str | None) -> None:
 
 
 def _by_hand(verb: str, subject: str, pipe: int, database_url: str | None) -> None:
-    from tick.app import load_app
+    from tick.loading import load_app
 
     def answer(**message: object) -> None:
         with suppress(OSError):  # the server may be gone, which is no reason to stop

@@ -7,10 +7,10 @@ from typing import Any
 from flask import Blueprint, flash, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
-from tick import options
+from tick.config import options
+from tick.config.options import OPTIONS, SCHEDULES
 from tick.errors import Conflict, Forbidden, Invalid, TickError
 from tick.model import Task
-from tick.options import OPTIONS, SCHEDULES
 from tick.registry import BUILT_IN, NEEDS_PERMISSION, Action
 from tick.web import auth, forms, pages, present
 from tick.web.backend import admin, backend

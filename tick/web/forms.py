@@ -9,8 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from tick.config.options import OPTIONS, SCHEDULES, Option
 from tick.errors import Invalid
-from tick.options import OPTIONS, SCHEDULES, Option
 from tick.registry import Action
 from tick.schedule.durations import format_duration
 

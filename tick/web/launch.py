@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from tick import errors
+from tick.config.settings import Settings
 from tick.errors import Unavailable
-from tick.settings import Settings
 
 WAIT_BUDGET = 10.0
 LONGEST_WAIT = 25.0

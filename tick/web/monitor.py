@@ -6,10 +6,11 @@ from dataclasses import asdict, replace
 from flask import Blueprint, Response, g
 from flask.typing import ResponseReturnValue
 
-from tick import health, views
+from tick.admin import views
+from tick.config.scalars import parse_flag
 from tick.errors import Busy, TickError
+from tick.maintenance import health
 from tick.model import Hold, Problem
-from tick.scalars import parse_flag
 from tick.web import auth, launch
 from tick.web.backend import admin, backend, parsed
 

@@ -5,7 +5,7 @@ from typing import Any
 from flask import Blueprint, g, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
-from tick import views
+from tick.admin import views
 from tick.errors import Invalid, NotFound
 from tick.model import TASK_STATES, Hold, RunFilter, Status, TaskFilter
 from tick.web import auth, forms, present

@@ -1,0 +1,1 @@
+"""`tick install`: the crontab line that starts ticks."""

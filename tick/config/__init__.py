@@ -1,0 +1,1 @@
+"""Settings, URLs, task options and parameter types."""

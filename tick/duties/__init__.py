@@ -1,1 +1,0 @@
-"""The separate duties of a tick. `runner.py` puts them in order, and `admin.py` borrows some."""

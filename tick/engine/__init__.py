@@ -1,0 +1,1 @@
+"""The parts of one tick. `runner.py` puts them in order."""

@@ -1,0 +1,1 @@
+"""Judging health, sending alerts and pruning history."""

@@ -1,0 +1,1 @@
+"""Task rows: making them, planning them and keeping them in line with the code."""

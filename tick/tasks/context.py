@@ -1,0 +1,63 @@
+"""What every use case works with: one app's code and its database."""
+
+from typing import Any
+
+from tick import actions
+from tick.config import options
+from tick.config.settings import Settings
+from tick.errors import Invalid
+from tick.model import Spec, Task, Values
+from tick.registry import BUILT_IN, NEEDS_PERMISSION, Action, Registry, fingerprint
+from tick.store.database import Database
+
+_MOST_POLICIES = 10_000
+_POLICY_COLUMNS = slice(Task._fields.index("cron"), Task._fields.index("options") + 1)
+
+
+class Context:
+    def __init__(self, app: str | None, registry: Registry, db: Database) -> None:
+        self.app = app  # None without an app, which is not the same as an app that declares nothing
+        self.registry = registry
+        self.db = db
+        self._policies: dict[tuple[Any, ...], Spec] = {}
+
+    def with_patience(self, seconds: float) -> "Context":
+        return Context(self.app, self.registry, self.db.with_patience(seconds))
+
+    def fingerprint(self) -> str | None:
+        registry = self.registry
+        return self.app and fingerprint(registry.declarations, list(registry.suppliers), self.settings.timezone)
+
+    @property
+    def settings(self) -> Settings:
+        return self.db.settings
+
+    def knows(self, action: str) -> bool:
+        if action in NEEDS_PERMISSION:
+            return self.settings.allow_commands
+        return action in self.registry.actions or action in BUILT_IN
+
+    def action(self, name: str) -> Action:
+        return self.registry.actions.get(name) or actions.built_in(name, self.db)
+
+    def spec(self, values: Values) -> Spec:
+        """Clean values as a task, with its action's defaults for the options that they leave out."""
+        spec = options.check(self.registry.defaults(values.get("action", "")) | values)
+        action = self.registry.actions.get(spec.action)
+        if spec.user and spec.action != "command" and (action.command is None if action else spec.action in BUILT_IN):
+            raise Invalid(f"user applies only to commands, and {spec.action} is not one", "user")
+        return spec
+
+    def policy(self, task: Task) -> Spec:
+        """A row's options other than its name, parameters and labels. Many rows share them, so they are parsed once."""
+        key = (task.action, task[_POLICY_COLUMNS])
+        if (spec := self._policies.get(key)) is None:
+            if len(self._policies) >= _MOST_POLICIES:
+                self._policies.clear()
+            shared = task._replace(name="", params=None, plugin=None, category=None, description=None)
+            values = options.values_of(shared)
+            spec = self.spec({"timezone": self.db.can.timezone} | values)
+            if (spec.action, spec.one_off, bool(spec.cron)) != (task.action, task.one_off, task.cron is not None):
+                raise Invalid("its action has stray spaces, or a column of its schedule is blank instead of null")
+            self._policies[key] = spec
+        return spec

@@ -1,0 +1,1 @@
+"""Processes: a tick's guardian, its workers, and the capture of their output."""
