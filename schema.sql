@@ -39,6 +39,13 @@ CREATE TABLE IF NOT EXISTS tick_task (
     last_run_at TIMESTAMP WITH TIME ZONE,
     last_success_at TIMESTAMP WITH TIME ZONE,
     last_error TEXT,
+    slot_local VARCHAR(32),
+    last_slot_at TIMESTAMP WITH TIME ZONE,
+    recent BIGINT,
+    checkpoints TEXT,
+    completed SMALLINT,
+    retry_of BIGINT,
+    operator VARCHAR(191) COLLATE "C",
     version BIGINT DEFAULT 0 NOT NULL,
     token VARCHAR(32),
     claim BIGINT,
@@ -87,6 +94,9 @@ CREATE TABLE IF NOT EXISTS tick_run (
     output TEXT,
     error TEXT,
     result TEXT,
+    retry_of BIGINT,
+    operator VARCHAR(191) COLLATE "C",
+    progress TEXT,
     PRIMARY KEY (id)
 );
 
@@ -107,6 +117,8 @@ CREATE TABLE IF NOT EXISTS tick_lease (
     mark BIGINT,
     take_at TIMESTAMP WITH TIME ZONE,
     dead SMALLINT DEFAULT 0 NOT NULL,
+    workload TEXT,
+    shared SMALLINT,
     PRIMARY KEY (token)
 );
 
@@ -150,5 +162,27 @@ CREATE TABLE IF NOT EXISTS tick_meta (
     value TEXT NOT NULL,
     PRIMARY KEY (name)
 );
+
+CREATE TABLE IF NOT EXISTS tick_timing (
+    app VARCHAR(100) NOT NULL,
+    timings TEXT NOT NULL,
+    PRIMARY KEY (app)
+);
+
+CREATE TABLE IF NOT EXISTS tick_rate (
+    name VARCHAR(191) COLLATE "C" NOT NULL,
+    next_start BIGINT DEFAULT 0 NOT NULL,
+    PRIMARY KEY (name)
+);
+
+CREATE TABLE IF NOT EXISTS tick_key (
+    kind VARCHAR(16) NOT NULL,
+    name VARCHAR(191) COLLATE "C" NOT NULL,
+    value TEXT,
+    expires_at TIMESTAMP WITH TIME ZONE NOT NULL,
+    PRIMARY KEY (kind, name)
+);
+
+CREATE INDEX IF NOT EXISTS tick_key_expiry ON tick_key (expires_at);
 
 INSERT INTO tick_meta (name, value) VALUES ('version', '1');

@@ -5,23 +5,24 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tick.app import Tick
-    from tick.errors import Later, Skip, TickError
+    from tick.errors import Fail, Later, Skip, TickError
     from tick.model import Report
     from tick.registry import Plugin
     from tick.schedule.cron import Cron
-    from tick.workers.perform import current
+    from tick.workers.current import current
 
-__all__ = ["Cron", "Later", "Plugin", "Report", "Skip", "Tick", "TickError", "current"]
+__all__ = ["Cron", "Fail", "Later", "Plugin", "Report", "Skip", "Tick", "TickError", "current"]
 
 _HOMES = {
     "Cron": "schedule.cron",
+    "Fail": "errors",
     "Later": "errors",
     "Plugin": "registry",
     "Report": "model",
     "Skip": "errors",
     "Tick": "app",
     "TickError": "errors",
-    "current": "workers.perform",
+    "current": "workers.current",
 }
 
 if not TYPE_CHECKING:

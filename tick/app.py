@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from tick.config.settings import Settings, load_settings
 from tick.errors import BadSettings, Busy, Invalid, Unavailable
-from tick.model import Report
+from tick.model import AppSource, Report
 from tick.registry import Registry
 
 if TYPE_CHECKING:  # importing an app should cost little: the store waits until the database is first used
@@ -45,6 +45,8 @@ class Tick(Registry):
         if not self.name.isprintable() or "/" in self.name or len(self.name) > 100:
             raise Invalid(f"the app's name {self.name!r} must be at most 100 characters, without a slash")
         self._config, self._overrides = config, settings
+        self.source: AppSource | None = None  # set by whatever imports the app for a tick
+        self.import_error: str | None = None
         self._settings: Settings | None = None
         self._context: Context | None = None
         self._opening = threading.Lock()
@@ -78,7 +80,7 @@ class Tick(Registry):
                     except BaseException:
                         db.close()
                         raise
-                    self._context = Context(self.name, self, db)
+                    self._context = Context(self.name, self, db, self.source, self.import_error)
         return self._context
 
     def init(self, engine: str | None = None) -> None:

@@ -1,4 +1,4 @@
-"""The exceptions that tick raises, and the two that a task may raise to steer its own run."""
+"""The exceptions that tick raises, and the three that a task may raise to steer its own run."""
 
 from datetime import timedelta
 
@@ -13,6 +13,10 @@ class Invalid(TickError, ValueError):
     def __init__(self, message: str, field: str | None = None) -> None:
         super().__init__(message)
         self.field = field
+
+
+class Unfit(Invalid):
+    """Parameters do not fit an action as this code has it. They may fit it in other code."""
 
 
 class BadSettings(TickError):
@@ -39,12 +43,24 @@ class Busy(Unavailable):
     """The database answers, but someone else holds a lock that is in the way."""
 
 
+class Refused(Unavailable):
+    """The database works, but will never take this write: a constraint, a trigger or a limit is in the way."""
+
+
+class ClaimLost(TickError):
+    """The run no longer holds its task, so what it was about to commit must be rolled back."""
+
+
 class RunFailed(TickError):
     """Fails a run with this message and no traceback."""
 
 
 class Skip(Exception):
     """Raised by a task: record this run as skipped, with the reason given."""
+
+
+class Fail(Exception):
+    """Raised by a task: record this run as failed, with the reason given, and do not retry it."""
 
 
 class Later(Exception):

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Mapping
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -11,6 +12,7 @@ from tick.app import Tick
 from tick.config.settings import load_settings
 from tick.config.urls import normalise_url
 from tick.errors import BadSettings
+from tick.model import AppSource
 
 
 def load_app(config: str | Path | None = None, **overrides: Any) -> tuple[Tick, BadSettings | None]:
@@ -20,6 +22,7 @@ def load_app(config: str | Path | None = None, **overrides: Any) -> tuple[Tick, 
     fails but the settings name the database: a broken deploy must not keep stored commands from running, nor an
     operator from looking and pausing.
     """
+    source = _source(config, overrides)
     settings, error = load_settings(config, **overrides), None
     if settings.app:
         if settings.file:  # for whatever reads the settings while the app is being imported
@@ -29,6 +32,7 @@ def load_app(config: str | Path | None = None, **overrides: Any) -> tuple[Tick, 
             if settings.file and "database_url" in app._overrides:  # a relative path must not follow cron's directory
                 app.configure(database_url=normalise_url(app._overrides["database_url"], settings.folder))
             app.configure(config, **overrides)
+            app.source = source
             return app, None
         except BadSettings as failure:
             if settings.default_database:
@@ -36,7 +40,28 @@ def load_app(config: str | Path | None = None, **overrides: Any) -> tuple[Tick, 
             settings, error = replace(settings, heartbeat_url=None), failure
     app = Tick()
     app.name, app._settings = None, settings
+    app.source, app.import_error = source._replace(loader=f"{__name__}:load_stand_in"), str(error) if error else None
     return app, error
+
+
+def _source(config: str | Path | None, overrides: Mapping[str, Any]) -> AppSource:
+    given = {key: str(value) for key, value in {"config": config, **overrides}.items() if value is not None}
+    return AppSource(f"{__name__}:load_whole_app", given, dict(os.environ), list(sys.path))
+
+
+def load_whole_app(**given: Any) -> Tick:
+    """For a worker whose tick has the app."""
+    app, error = load_app(**given)
+    if error:
+        raise error
+    return app
+
+
+def load_stand_in(**given: Any) -> Tick:
+    """For a worker whose tick has no app, or one that fails to import."""
+    app = Tick()
+    app.name, app._settings = None, load_settings(**given)
+    return app
 
 
 def _import_app(target: str, folder: Path) -> Tick:

@@ -1,6 +1,6 @@
 """The records that every layer shares. They hold data and no rules."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
@@ -38,6 +38,11 @@ class Hold(StrEnum):
     TEMPLATE = "template"  # each host runs a copy
     GIVEN_UP = "given_up"
     RETIRED = "retired"
+    FAILED = "failed"  # a one-off that failed for good
+    SET_ASIDE = "set_aside"  # the database refuses to save the end of its run
+    ENDED = "ended"  # its schedule has no more slots
+    MANUAL = "manual"  # it has no schedule, and runs only by hand
+    REMOVED = "removed"  # during a run; the row goes when that ends
 
 
 quick = tuple.__new__
@@ -63,6 +68,9 @@ class Spec:
     every: int | None = _option("interval", "Interval, such as 5m.", column="every_seconds")
     at: datetime | None = _option("time", "Run once at this time, or 'now'.")
     after: tuple[str, ...] = _option("names", "Run when these tasks have succeeded.", (), column="after_tasks")
+    manual: bool = _option("flag", "Have no schedule, and run only by hand.", False)
+    starts: str | None = _option("time", "No slot before this time. An interval counts from it.")
+    ends: str | None = _option("time", "No slot after this time.")
     timezone: str | None = _option("zone", "Time zone, such as Europe/Paris.", column="timezone")
     after_finish: bool = _option("flag", "Count the interval from the end of the last run.", False)
     jitter: float = _option("duration", "Start later by a fixed amount between zero and this.", 0.0)
@@ -88,6 +96,9 @@ class Spec:
     user: str | None = _option("name", "The system user that a command runs as.", column="run_as")
     group: str | None = _option("group", "Name of a group whose runs are limited.", column="limit_group")
     limit: int = _option("positive", "Most runs of the group at once, across all hosts.", 1)
+    rate: str | None = _option("rate", "Most starts of the group, or else the action, across all hosts, such as 600/m.")
+    concurrency: int | None = _option("positive", "Most runs of the action at once on one host.")
+    unique_for: float | None = _option("limit", "For this long, enqueueing the same name again does nothing.")
 
     alert_after: int = _option("positive", "Alert after this many failures in a row.", 1)
     warn_after: float | None = _option("limit", "Report a run as overlong after this.")
@@ -142,6 +153,13 @@ class Task(NamedTuple):
     last_run_at: datetime | None
     last_success_at: datetime | None
     last_error: str | None
+    slot_local: str | None  # the next slot on the clocks of the task's zone
+    last_slot_at: datetime | None  # the slot of the latest success
+    recent: int | None  # a bit for each of the latest final outcomes, the newest lowest, set for a failure
+    checkpoints: str | None  # JSON object of what runs have saved, by slot
+    completed: int | None  # set by the run itself, in its own transaction
+    retry_of: int | None  # the run that an operator asked to have run again
+    operator: str | None  # who asked
     # What a claim writes comes last, where `store/claims.py` appends it.
     version: int
     token: str | None
@@ -183,6 +201,9 @@ class Run(NamedTuple):
     output: str | None
     error: str | None
     result: str | None
+    retry_of: int | None = None  # the run that an operator asked to have run again
+    operator: str | None = None  # who started it by hand
+    progress: str | None = None  # JSON object with done, total and message
 
 
 class Slot(NamedTuple):
@@ -218,6 +239,15 @@ class Outcome(NamedTuple):
     later: float | None = None  # the task asked to run again after this many seconds
     crashed: bool = False  # lost together with its tick, so it may have been the cause
     alone: bool = False  # and that tick held nothing else
+
+
+class AppSource(NamedTuple):
+    """How a new process comes by the same app: it calls `loader(**arguments)`, which returns the `Tick`."""
+
+    loader: str  # module:function
+    arguments: Mapping[str, Any]  # JSON
+    environ: Mapping[str, str]  # as they were before the app was imported
+    path: Sequence[str]  # sys.path, likewise
 
 
 class Host(NamedTuple):
@@ -269,7 +299,8 @@ class Report:
     """What one tick did."""
 
     counts: dict[str, int] = field(default_factory=dict)
-    failures: list[Run] = field(default_factory=list)  # the first hundred runs that did not succeed
+    failures: list[Run] = field(default_factory=list)  # the first hundred runs that failed and will not be retried
+    failed: int = 0  # how many there were in all
     problems: list[str] = field(default_factory=list)
     paused: bool = False
     duration: float = 0.0

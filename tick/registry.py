@@ -26,7 +26,7 @@ NEEDS_PERMISSION = ("command", "http", "sql")
 
 _INHERITED = (
     *("priority", "timeout", "retries", "retry_delay", "on_lost", "lease", "hosts", "user", "group", "limit"),
-    *("alert_after", "warn_after", "plugin", "category"),
+    *("rate", "concurrency", "alert_after", "warn_after", "plugin", "category"),
 )
 
 
@@ -40,6 +40,7 @@ class Action:
     when: Condition | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
     calls: tuple[str, Mapping[str, Any]] | None = None  # another action, with parameters from the code
+    retry_on: tuple[type[BaseException], ...] = ()  # if any are given, other exceptions are not retried
 
     @cached_property
     def defaults(self) -> Values:
@@ -50,6 +51,16 @@ class Action:
     @cached_property
     def signature(self) -> inspect.Signature:
         return inspect.signature(self.function) if self.function else inspect.Signature()
+
+    def arguments(self, params: str) -> Mapping[str, Any]:
+        """The keyword arguments for a row's parameters. Raises Unfit if other code might take them, else Invalid."""
+        try:
+            given = json.loads(params)
+        except ValueError as error:
+            raise Invalid(f"params: not valid JSON: {error}", "params") from None
+        if not isinstance(given, dict | None):
+            raise Invalid("params: not a JSON object", "params")
+        return given or {}
 
     def check(self, params: Mapping[str, Any] | None) -> None:
         try:

@@ -14,7 +14,8 @@ from tick.actions.params import expect_text, expect_text_by_name, refuse
 from tick.errors import RunFailed
 from tick.store.database import Database
 from tick.workers import groups
-from tick.workers.perform import Stopped, current
+from tick.workers.current import current
+from tick.workers.perform import Stopped
 
 DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
 

@@ -12,6 +12,7 @@ from tick.errors import Invalid
 from tick.model import EVERY_HOST, NAME_LIMIT, PARAMS_LIMIT, Changes, Spec, Task, Values
 from tick.schedule.cron import Cron
 from tick.schedule.durations import parse_duration
+from tick.schedule.rates import parse_rate
 from tick.schedule.times import parse_zone
 
 
@@ -132,6 +133,7 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "interval": _interval,
     "time": _time,
     "zone": lambda value: parse_zone(_text(value)),
+    "rate": parse_rate,
     "flag": parse_flag,
     "duration": parse_duration,
     "limit": _at_least(0.001),

@@ -82,6 +82,8 @@ class Settings:
     env_file: Path | None = _setting(parse_path, default=None, relative=True)
     host: str = _setting(_host, default_factory=lambda: re.sub(r"[\s,]", "-", os.uname().nodename.lower())[:100])
     workers: int = _setting(_whole(1, 256), default=8)
+    host_workers: int | None = _setting(_whole(1, 4096), default=None)  # None is four times `workers`
+    stay: bool = _setting(parse_flag, default=False)
     budget: float = _setting(_duration(), default=55.0)
     lease: float = _setting(_duration(least=1), default=120.0)
     timezone: str | None = _setting(parse_zone, default=None)
@@ -89,6 +91,7 @@ class Settings:
     web_commands: bool = _setting(parse_flag, default=False)
     ping_password: str | None = _setting(parse_text, default=None, secret=True)
     admin_password: str | None = _setting(parse_text, default=None, secret=True)
+    viewer_password: str | None = _setting(parse_text, default=None, secret=True)
     trusted_proxies: int = _setting(_whole(0, 16), default=0)
     output_limit: int = _setting(_size, default=65536)
     keep_runs: float = _setting(_duration(), default=30 * 86400.0)

@@ -20,6 +20,8 @@ def run_now(
     trigger: str,
     *,
     scheduled_for: datetime | None = None,
+    operator: str | None = None,
+    retry_of: int | None = None,
     inline: bool = False,
     on_start: Callable[[int], object] | None = None,
     on_output: Callable[[bytes], object] | None = None,
@@ -37,7 +39,11 @@ def run_now(
         won = dispatcher.claim(owner, [task.id], now, by_hand=trigger)
         if not won:
             raise Conflict(f"{task.name} is already running")
-        claim = Claim(won[0], spec, Slot(scheduled_for or now, extra=not task.one_off))
+        claim = Claim(
+            won[0]._replace(operator=operator, retry_of=retry_of),
+            spec,
+            Slot(scheduled_for or now, extra=not task.one_off),
+        )
         if (won[0].action, won[0].options) != (task.action, task.options):
             dispatcher.end(owner, claim, None)
             dispatcher.save()

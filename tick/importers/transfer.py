@@ -21,7 +21,20 @@ from tick.store.database import Tx, writing
 FORMAT = "tick-tasks"
 VERSION = 1
 
-_LOCAL = ("id", "version", "token", "claim", "claimed_at", "by_hand", "woken", "moved", "cancelled")
+_LOCAL = (
+    "id",
+    "version",
+    "token",
+    "claim",
+    "claimed_at",
+    "by_hand",
+    "woken",
+    "moved",
+    "cancelled",
+    "completed",
+    "retry_of",
+    "operator",
+)
 _COLUMNS = {name: tables.task.c[name] for name in Task._fields if name not in _LOCAL}
 _DEFAULTS: Changes = {name: None if column.server_default is None else 0 for name, column in _COLUMNS.items()}
 _DEFAULTS["mode"] = "auto"

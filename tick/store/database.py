@@ -11,7 +11,7 @@ from itertools import repeat
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 from tick.config.settings import Settings
-from tick.errors import Busy, TickError, Unavailable
+from tick.errors import Busy, Refused, TickError, Unavailable
 from tick.model import quick
 from tick.store import backends, times
 from tick.store.pool import Pool
@@ -82,7 +82,12 @@ class Database:
                     self.pool.close()
                 elif not busy or time.monotonic() >= give_up:
                     reason = " ".join(str(cause).split())[:400]
-                    raise (Busy if busy else Unavailable)(f"database {self.settings.safe_url}: {reason}") from error
+                    refused = type(cause).__name__ in ("IntegrityError", "DataError") or str(
+                        getattr(cause, "sqlstate", "")
+                    )[:2] in ("22", "23", "P0")
+                    raise (Busy if busy else Refused if refused else Unavailable)(
+                        f"database {self.settings.safe_url}: {reason}"
+                    ) from error
             time.sleep(0.001 + os.urandom(1)[0] / 12_000)
 
     def _attempt(self, tx: "Tx", work: Callable[["Tx"], T], transaction: bool) -> T:

@@ -25,6 +25,9 @@ class Lease(NamedTuple):
     dead: int
 
 
+_COLUMNS = [lease.c[name] for name in Lease._fields]
+
+
 def grace(seconds: float) -> float:
     """How long an expired lease stays marked before it may be taken."""
     return min(max(seconds / 2, 4.0), 45.0)
@@ -76,13 +79,13 @@ def abandon(tx: Tx, token: str) -> None:
 @reading
 def expired(tx: Tx) -> list[Lease]:
     return list(
-        map(Lease._make, tx.rows(sa.select(lease).where((lease.c.dead == 1) | (lease.c.expires_at <= tx.now()))))
+        map(Lease._make, tx.rows(sa.select(*_COLUMNS).where((lease.c.dead == 1) | (lease.c.expires_at <= tx.now()))))
     )
 
 
 @reading
 def standing(tx: Tx) -> list[Lease]:
-    return list(map(Lease._make, tx.rows(sa.select(lease).where(lease.c.dead == 0, lease.c.expires_at > tx.now()))))
+    return list(map(Lease._make, tx.rows(sa.select(*_COLUMNS).where(lease.c.dead == 0, lease.c.expires_at > tx.now()))))
 
 
 @writing

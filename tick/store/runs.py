@@ -30,7 +30,7 @@ def of(owner: Owner, claim: Claim, outcome: Outcome, passed: int = 0, retry_at: 
         None, task.name, task.id, task.claim, token if running else None, task.action, task.params, kept,
         status, task.by_hand or trigger, host, 1 if task.by_hand else task.attempts + 1,
         slot.scheduled_for, started_at, None if running or crashed else duration, slot.merged, passed, retry_at,
-        output, error, result,
+        output, error, result, task.retry_of, task.operator, None,
     ))
     # fmt: on
 

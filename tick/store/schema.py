@@ -49,7 +49,8 @@ def _create_statements(dialect: sa.Dialect, engine: str) -> Iterator[str]:
 
 def _with_id(index: sa.Index) -> str:
     """InnoDB ends every key with the id. MyISAM does not, and would sort all of history for each page of it."""
-    return ", ".join(dict.fromkeys([*(column.name for column in index.columns), "id"]))
+    assert index.table is not None
+    return ", ".join(dict.fromkeys([*(column.name for column in index.columns), *["id"] * ("id" in index.table.c)]))
 
 
 def _create_tables(tx: Tx, engine: str) -> None:

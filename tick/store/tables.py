@@ -102,6 +102,13 @@ task = sa.Table(
     sa.Column("last_run_at", Time),
     sa.Column("last_success_at", Time),
     sa.Column("last_error", sa.Text),
+    sa.Column("slot_local", sa.String(32)),
+    sa.Column("last_slot_at", Time),
+    sa.Column("recent", sa.BigInteger),
+    sa.Column("checkpoints", LongText),
+    sa.Column("completed", sa.SmallInteger),
+    sa.Column("retry_of", sa.BigInteger),
+    sa.Column("operator", Name),
     # The claim. None of this is indexed, which keeps claims cheap.
     _number("version", sa.BigInteger),
     sa.Column("token", sa.String(32)),
@@ -152,6 +159,9 @@ run = sa.Table(
     sa.Column("output", LongText),
     sa.Column("error", LongText),
     sa.Column("result", LongText),
+    sa.Column("retry_of", sa.BigInteger),
+    sa.Column("operator", Name),
+    sa.Column("progress", sa.Text),
     # Without transactions, only a key can keep a claim to one outcome.
     sa.UniqueConstraint("claim", "task_id", name="tick_run_claim").ddl_if(dialect="mysql"),
     sa.Index("tick_run_task", "task", "started_at"),
@@ -171,6 +181,8 @@ lease = sa.Table(
     sa.Column("mark", sa.BigInteger),
     sa.Column("take_at", Time),
     _number("dead", sa.SmallInteger),
+    sa.Column("workload", LongText),  # JSON: what its tick is running, for the other ticks of its host
+    sa.Column("shared", sa.SmallInteger),  # set once another lease of the same tick was found to hold claims
 )
 
 lock = sa.Table(
@@ -217,4 +229,31 @@ meta = sa.Table(
     metadata,
     sa.Column("name", Name, primary_key=True),
     sa.Column("value", sa.Text, nullable=False),
+)
+
+# How long each of an app's functions takes, as one JSON object.
+timing = sa.Table(
+    "tick_timing",
+    metadata,
+    sa.Column("app", sa.String(100), primary_key=True),
+    sa.Column("timings", LongText, nullable=False),
+)
+
+# When the next run of an action or a group may start, in microseconds since 1970.
+rate = sa.Table(
+    "tick_rate",
+    metadata,
+    sa.Column("name", Name, primary_key=True),
+    _number("next_start", sa.BigInteger),
+)
+
+# Names that may be used only once until they expire: of `unique_for` tasks, and of requests to the backoffice.
+key = sa.Table(
+    "tick_key",
+    metadata,
+    sa.Column("kind", sa.String(16), primary_key=True),
+    sa.Column("name", Name, primary_key=True),
+    sa.Column("value", sa.Text),
+    sa.Column("expires_at", Time, nullable=False),
+    sa.Index("tick_key_expiry", "expires_at"),
 )

@@ -6,7 +6,7 @@ from tick import actions
 from tick.config import options
 from tick.config.settings import Settings
 from tick.errors import Invalid
-from tick.model import Spec, Task, Values
+from tick.model import AppSource, Spec, Task, Values
 from tick.registry import BUILT_IN, NEEDS_PERMISSION, Action, Registry, fingerprint
 from tick.store.database import Database
 
@@ -15,14 +15,23 @@ _POLICY_COLUMNS = slice(Task._fields.index("cron"), Task._fields.index("options"
 
 
 class Context:
-    def __init__(self, app: str | None, registry: Registry, db: Database) -> None:
+    def __init__(
+        self,
+        app: str | None,
+        registry: Registry,
+        db: Database,
+        source: AppSource | None = None,
+        import_error: str | None = None,
+    ) -> None:
         self.app = app  # None without an app, which is not the same as an app that declares nothing
         self.registry = registry
         self.db = db
+        self.source = source  # None if workers must be forked from this process
+        self.import_error = import_error  # why a stand-in takes the place of the app
         self._policies: dict[tuple[Any, ...], Spec] = {}
 
     def with_patience(self, seconds: float) -> "Context":
-        return Context(self.app, self.registry, self.db.with_patience(seconds))
+        return Context(self.app, self.registry, self.db.with_patience(seconds), self.source, self.import_error)
 
     def fingerprint(self) -> str | None:
         registry = self.registry
