@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from tick.errors import TickError
+from tick.web.access import Access, Authorize
 
 if TYPE_CHECKING:  # the processes that run tasks import this package too, and have no use for Flask
     from wsgiref.types import StartResponse, WSGIEnvironment
@@ -13,14 +14,19 @@ if TYPE_CHECKING:  # the processes that run tasks import this package too, and h
 
     from tick.app import Tick
 
-__all__ = ["application", "create_app"]
+__all__ = ["Access", "application", "create_app"]
 
 
-def create_app(app: "Tick", *, import_error: TickError | None = None) -> "Flask":
-    """The WSGI application for `app`. With `import_error`, `app` stands in for one that failed to import."""
+def create_app(app: "Tick", *, authorize: Authorize | None = None, import_error: TickError | None = None) -> "Flask":
+    """The WSGI application for `app`.
+
+    `authorize` takes the place of tick's own login. It is given each request, and returns an `Access`, None to refuse,
+    or a response such as a redirect to the site's login. With `import_error`, `app` stands in for one that failed to
+    import.
+    """
     from tick.web.factory import build
 
-    return build(app, import_error)
+    return build(app, authorize, import_error)
 
 
 @functools.cache

@@ -1,26 +1,25 @@
-"""Who may do what: the ping password, the admin password, and the sessions that it opens."""
+"""Who may do what: the three passwords, the logins that two of them open, and a site's own `authorize`."""
 
 import hashlib
 import hmac
 import ipaddress
-import re
 from contextlib import suppress
 
-from flask import Blueprint, Flask, Request, g, redirect, render_template, request, session, url_for
-from flask.sessions import SecureCookieSession, SecureCookieSessionInterface
+from flask import g, redirect, render_template, request, session, url_for
 from flask.typing import ResponseReturnValue
-from werkzeug.exceptions import Forbidden, TooManyRequests, Unauthorized
+from werkzeug.exceptions import BadRequest, Forbidden, TooManyRequests, Unauthorized
+from werkzeug.wrappers import Response
 
-from tick.errors import TickError
+from tick.model import NAME_LIMIT
+from tick.web import redirects, sessions
+from tick.web.access import Access, read_access
 from tick.web.backend import admin, backend
 
 GUESSES = 10
 SECONDS_PER_GUESS = 10
-SESSION_SECONDS = 12 * 3600
+LOGIN_SECONDS = 12 * 3600
 _BUCKETS = 64  # addresses share this many throttles, which bounds both their rows and a botnet's guesses
-_SESSIONLESS = re.compile(r"/(ping|health|metrics|api|static)(/|$)")
-
-routes = Blueprint("auth", __name__)
+_READING = ("GET", "HEAD", "OPTIONS")
 
 
 def _same(given: bytes, password: str) -> bool:
@@ -33,19 +32,28 @@ def _bearer() -> bytes:
     return token.encode("latin-1", "replace") if scheme.lower() == "bearer" else b""
 
 
-def _password(setting: str) -> str:
-    if not (password := getattr(backend().settings, setting)):
-        raise Forbidden(f"This is closed. To open it, set {setting} in tick.toml, or TICK_{setting.upper()}.")
-    return str(password)
+def _closed(setting: str) -> Forbidden:
+    return Forbidden(f"This is closed. To open it, set {setting} in tick.toml, or TICK_{setting.upper()}.")
 
 
 def require_ping_password() -> None:
     """Never touches the database. The admin password is no good here, where nothing throttles guesses."""
-    password, basic, query = _password("ping_password"), request.authorization, request.args.get("password", "")
+    if not (password := backend().settings.ping_password):
+        raise _closed("ping_password")
+    basic, query = request.authorization, request.args.get("password", "")
     # A + that was pasted into an address arrives as a space.
     texts = [query, query.replace(" ", "+"), (basic and basic.password) or ""]
     if not sum(_same(given, password) for given in (_bearer(), *(text.encode() for text in texts))):
         raise Unauthorized("The ping password is wrong or missing; send it as Bearer, as Basic or as ?password=.")
+
+
+def _passwords() -> dict[str, str]:
+    """The passwords that are set, by the role that each gives."""
+    settings = backend().settings
+    by_role = {"viewer": settings.viewer_password, "admin": settings.admin_password}
+    if not any(by_role.values()):
+        raise _closed("admin_password")
+    return {role: password for role, password in by_role.items() if password}
 
 
 def _throttle_name() -> str:
@@ -56,89 +64,88 @@ def _throttle_name() -> str:
     return f"login:{hashlib.sha256(address).digest()[0] % _BUCKETS}"
 
 
-def _is_admin_password(given: bytes) -> bool:
+def role_of(given: bytes) -> str | None:
     """Only wrong guesses are counted; but once they are used up, a right one gets the same answer as a wrong one."""
-    right = _same(given, _password("admin_password"))
-    if not admin().throttle(_throttle_name(), SECONDS_PER_GUESS, GUESSES, spend=not right):
+    roles = [role for role, password in _passwords().items() if _same(given, password)]
+    if not admin().throttle(_throttle_name(), SECONDS_PER_GUESS, GUESSES, spend=not roles):
         message = f"Too many wrong passwords. Try again in {SECONDS_PER_GUESS} seconds."
         raise TooManyRequests(message, retry_after=SECONDS_PER_GUESS)
-    return right
+    return roles[0] if roles else None
+
+
+def logged_in() -> Access | None:
+    """A login is known by its time. The cookie's own age will not do: each notice signs it anew."""
+    roles = _passwords()
+    sessions.signing_key()  # says so if the database is down
+    since, role = session.get("login"), session.get("role")
+    if not since or role not in roles or admin().now().timestamp() >= since + LOGIN_SECONDS:
+        return None
+    return None if admin().is_revoked(repr(since)) else Access(session.get("name") or role, role == "admin")
+
+
+def printable_name(name: str) -> str:
+    return "".join(filter(str.isprintable, name)).strip()[:NAME_LIMIT].strip()
+
+
+def _ask_the_site() -> Access | Response | None:
+    if not (authorize := backend().authorize):
+        return None
+    answer = authorize(request)
+    return answer if isinstance(answer, Response) else read_access(answer)
+
+
+def _admit(access: Access) -> None:
+    g.trusted, g.may_change, g.operator = True, access.may_change, printable_name(access.name) or None
+
+
+def require_change() -> None:
+    if not g.may_change:
+        raise Forbidden("You may look, but not change anything.")
 
 
 def require_bearer() -> None:
-    _password("admin_password")
-    if not (_bearer() and _is_admin_password(_bearer())):
+    """Guards the API. A site's own login opens it too."""
+    found = _ask_the_site()
+    if isinstance(found, Access):
+        # The site may know its users by a cookie, which another site's form would send too. It cannot send these.
+        if found.may_change and request.method == "POST" and not (request.is_json or _bearer()):
+            raise Forbidden("With the site's own login, a POST must have `Content-Type: application/json`.")
+    elif backend().authorize and not (backend().settings.admin_password or backend().settings.viewer_password):
+        raise Forbidden("Log in to the site first, as someone who may use tick.")
+    elif _passwords() and _bearer() and (role := role_of(_bearer())):
+        found = Access(role, role == "admin")
+    else:
         raise Unauthorized("The admin password is wrong or missing; send it as `Authorization: Bearer PASSWORD`.")
-    g.trusted = True
-
-
-def _logged_in() -> bool:
-    """A session is known by the time of its login. The cookie's own age will not do: each notice signs it anew."""
-    session_key()  # says so if the backoffice is closed or the database is down
-    since = session.get("login")
-    return bool(since and admin().now().timestamp() < since + SESSION_SECONDS and not admin().is_revoked(repr(since)))
+    _admit(found)
+    if request.method not in _READING:
+        require_change()
 
 
 def require_login() -> ResponseReturnValue | None:
-    if not _logged_in():
-        wanted = request.full_path.strip("/?") if request.method == "GET" else None
-        return redirect(url_for("auth.login", back=wanted or None), 303)
-    g.trusted = True
-    return None
+    """Guards the backoffice. A form that comes without its login or its token is kept, to be sent again."""
+    found = _ask_the_site() if backend().authorize else logged_in()
+    if not isinstance(found, Access):
+        return _turn_away(found)
+    _admit(found)
+    if request.method in _READING:
+        return None
+    require_change()
+    if sessions.has_valid_token():
+        return None
+    if sessions.is_from_our_page():
+        return render_template("go_on.html", logged_in=True), 400
+    raise BadRequest("This form has expired. Go back, reload the page and try again.")
 
 
-def session_key() -> bytes:
-    """The same on all hosts. A new password ends every session, and reading the database is not enough to forge one."""
-    if "session_key" not in g:
-        password = _password("admin_password")
-        g.session_key = hmac.digest(admin().secret().encode(), password.encode(), "sha256")
-    return bytes(g.session_key)
-
-
-class Sessions(SecureCookieSessionInterface):
-    """Signed cookies whose path and Secure flag follow the request, wherever the application is mounted."""
-
-    def open_session(self, app: Flask, request: Request) -> SecureCookieSession | None:
-        if self.get_cookie_name(app) in request.cookies and not _SESSIONLESS.match(request.path):
-            with suppress(TickError, Forbidden):  # raised again by the view, where it can be answered
-                return super().open_session(app, request)
-        return self.session_class()
-
-    def get_cookie_path(self, app: Flask) -> str:
-        return request.script_root or "/"
-
-    def get_cookie_secure(self, app: Flask) -> bool:
-        # Anyone may send these headers, but only to make their own cookie stricter.
-        hints = (request.scheme, request.headers.get("X-Forwarded-Proto", ""), request.origin or "")
-        return any(hint.startswith("https") for hint in hints)
-
-
-def go_back(default: str | None = None) -> ResponseReturnValue:
-    """Redirects to the page of ours that `back` names, and never to another site."""
-    home, back = url_for("pages.schedule"), request.values.get("back")
-    if back is not None and re.fullmatch(r"([a-z][a-z0-9/]*)?(\?[!-~]*)?", back):
-        return redirect(home + back, 303)
-    return redirect(default or home, 303)
-
-
-@routes.route("/login", methods=["GET", "POST"])
-def login() -> ResponseReturnValue:
-    if request.method != "POST":
-        return go_back() if _logged_in() else render_template("login.html")
-    try:
-        if not _is_admin_password(request.form.get("password", "").encode()):
-            return render_template("login.html", error="That is not the admin password."), 401
-    except TooManyRequests as refusal:
-        return render_template("login.html", error=refusal.description), 429, {"Retry-After": str(SECONDS_PER_GUESS)}
-    session.clear()
-    session["login"] = admin().now().timestamp()
-    return go_back()
-
-
-@routes.post("/logout")
-def logout() -> ResponseReturnValue:
-    since = session.get("login")
-    session.clear()
-    if since:
-        admin().revoke(repr(since), SESSION_SECONDS)
-    return redirect(url_for("auth.login"), 303)
+def _turn_away(sites_answer: Response | None) -> ResponseReturnValue:
+    if "X-Tick-Script" in request.headers:  # the page stays as it is, and says that the login has ended
+        return "", 403
+    if not backend().authorize:
+        if request.method == "POST":  # a 307 takes the form's fields along
+            return redirect(url_for("login.login", go_on=redirects.here()), 307)
+        return redirect(url_for("login.login", back=redirects.here() or None), 303)
+    if request.method == "POST" and sessions.is_from_our_page():
+        return render_template("go_on.html", logged_in=False), 403
+    if sites_answer is None:
+        raise Forbidden("Log in to the site first, as someone who may use tick.")
+    return sites_answer

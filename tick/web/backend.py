@@ -4,8 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, TypeVar
+from urllib.parse import quote, urlencode
 
-from flask import current_app, request, url_for
+from flask import current_app, request
 
 from tick import runner
 from tick.admin.verbs import Admin
@@ -16,6 +17,7 @@ from tick.errors import Invalid, TickError
 from tick.model import Run, RunFilter, Task, TaskFilter
 from tick.schedule.times import parse_time
 from tick.web import launch
+from tick.web.access import Authorize
 
 T = TypeVar("T")
 
@@ -24,6 +26,7 @@ T = TypeVar("T")
 class Backend:
     app: Tick
     settings: Settings  # the app's, and they name it
+    authorize: Authorize | None
     import_error: TickError | None
 
 
@@ -74,9 +77,9 @@ def _time(name: str) -> datetime | None:
 
 def this_url(**changes: Any) -> str:
     """The request's own address with other arguments. None leaves one out."""
-    # url_for takes names with an underscore as instructions.
-    kept: dict[str, Any] = {key: value for key, value in request.args.items() if value and not key.startswith("_")}
-    return url_for(str(request.endpoint), **kept | changes)
+    arguments = {key: value for key, value in request.args.items() if value} | changes
+    query = urlencode({key: value for key, value in arguments.items() if value is not None})
+    return request.script_root + quote(request.path) + (f"?{query}" if query else "")
 
 
 def page_of_tasks(limit: int) -> tuple[list[Task], str | None]:

@@ -26,7 +26,7 @@ SECTIONS = _SECTIONS | {"Labels": tuple(n for n in OPTIONS if n not in sum(_SECT
 Texts = Mapping[str, str]
 
 routes = Blueprint("editor", __name__)
-routes.before_request(auth.require_login)
+routes.before_request(auth.require_change)
 
 
 def _action(name: str) -> Action | None:

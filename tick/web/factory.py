@@ -4,7 +4,8 @@ from dataclasses import replace
 from typing import Any
 
 from flask import Flask, Response, current_app, g, make_response, render_template, request
-from flask_wtf.csrf import CSRFError, CSRFProtect  # type: ignore[import-untyped]
+from flask.typing import ResponseReturnValue
+from flask_wtf.csrf import generate_csrf  # type: ignore[import-untyped]
 from werkzeug.exceptions import HTTPException, RequestEntityTooLarge
 from werkzeug.http import HTTP_STATUS_CODES
 from werkzeug.middleware.proxy_fix import ProxyFix
@@ -12,7 +13,8 @@ from werkzeug.routing import BaseConverter
 
 from tick.app import Tick
 from tick.errors import Conflict, Forbidden, Invalid, NotFound, TickError
-from tick.web import api, auth, editor, loading, monitor, pages, present, verbs
+from tick.web import api, auth, editor, loading, login, monitor, once, pages, present, sessions, verbs
+from tick.web.access import Authorize
 from tick.web.backend import Backend
 
 REQUEST_LIMIT = 4 * 1024 * 1024  # a task's 1 MB of parameters, escaped
@@ -32,7 +34,7 @@ _HEADERS = {
 
 
 class _Web(Flask):
-    secret_key = property(lambda self: auth.session_key())
+    secret_key = property(lambda self: sessions.signing_key())
 
     def __call__(self, environ: Any, start_response: Any) -> Any:
         # Flask would redirect /prefix to /prefix/ by a full address, which is the wrong one behind a proxy.
@@ -45,35 +47,40 @@ class _Anything(BaseConverter):
     part_isolating = False
 
 
-def build(app: Tick, import_error: TickError | None) -> Flask:
+def build(app: Tick, authorize: Authorize | None, import_error: TickError | None) -> Flask:
     settings = replace(app.settings, app=loading.import_name(app))
     web = _Web("tick.web")
-    web.extensions["tick"] = Backend(app, settings, import_error)
+    web.extensions["tick"] = Backend(app, settings, authorize, import_error)
     web.config.update(
         MAX_CONTENT_LENGTH=REQUEST_LIMIT,
         MAX_FORM_MEMORY_SIZE=REQUEST_LIMIT,
-        PERMANENT_SESSION_LIFETIME=auth.SESSION_SECONDS,
         SESSION_COOKIE_NAME="tick_session",
         SESSION_COOKIE_SAMESITE="Lax",
         WTF_CSRF_TIME_LIMIT=None,  # a token ends with its session
-        WTF_CSRF_SSL_STRICT=False,  # it compares Referer with Host, which proxies rewrite
     )
-    web.session_interface = auth.Sessions()
+    web.session_interface = sessions.Sessions()
     web.json.sort_keys = False  # type: ignore[attr-defined]
     web.url_map.merge_slashes = False
     web.url_map.converters["anything"] = _Anything
-    csrf = CSRFProtect(web)
-    for module in (monitor, api):  # no cookie opens these
-        csrf.exempt(module.routes)
-    for module in (monitor, api, auth, pages, verbs, editor):
+    for module in (monitor, api, login, pages, verbs, editor):
         web.register_blueprint(module.routes)
     present.install(web.jinja_env)
+    web.jinja_env.globals.update(csrf_token=generate_csrf, page_key=once.page_key, login_fields=once.LOGIN_FIELDS)
+    web.before_request(_guard)
     web.after_request(_add_headers)
+    web.after_request(once.end)
     web.register_error_handler(TickError, _refused)
     web.register_error_handler(HTTPException, _http_error)
     if count := settings.trusted_proxies:
         web.wsgi_app = ProxyFix(web.wsgi_app, x_for=count, x_proto=1, x_host=1, x_prefix=1)  # type: ignore[method-assign]
     return web
+
+
+def _guard() -> ResponseReturnValue | None:
+    """Every route needs a login, unless its blueprint has a guard of its own."""
+    if request.blueprint in (None, "monitor", "api", "login"):
+        return None
+    return auth.require_login() or once.begin()
 
 
 def _add_headers(response: Response) -> Response:
@@ -98,9 +105,7 @@ def _refused(error: TickError) -> Response:
 
 def _http_error(error: HTTPException) -> Response:
     message = error.description or ""
-    if isinstance(error, CSRFError):
-        message = "This form has expired. Go back, reload the page and try again."
-    elif isinstance(error, RequestEntityTooLarge):
+    if isinstance(error, RequestEntityTooLarge):
         message = f"The request is over the limit of {REQUEST_LIMIT // 1024**2} MB."
     response = _answer(error.code or 500, message)
     response.headers.extend([(name, value) for name, value in error.get_headers() if name != "Content-Type"])

@@ -8,14 +8,13 @@ from flask.typing import ResponseReturnValue
 from tick.admin import views
 from tick.errors import Invalid, NotFound
 from tick.model import TASK_STATES, Hold, RunFilter, Status, TaskFilter
-from tick.web import auth, forms, present
+from tick.web import forms, present
 from tick.web.backend import admin, backend, number, page_of_runs, page_of_tasks
 
 PAGE = 50
 STRIP = 12
 
 routes = Blueprint("pages", __name__)
-routes.before_request(auth.require_login)
 
 
 def render(template: str, **values: Any) -> str:

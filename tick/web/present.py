@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
-from flask import g, request, url_for
+from flask import g, url_for
 from jinja2 import Environment
 from markupsafe import Markup, escape
 
@@ -14,6 +14,7 @@ from tick.errors import Invalid
 from tick.model import Run, Task
 from tick.schedule.durations import rough_duration
 from tick.schedule.times import load_zone, parse_zone
+from tick.web import redirects
 from tick.web.backend import admin, this_url
 
 _STEP, _STEPS = timedelta(minutes=15), 96
@@ -103,6 +104,6 @@ def install(templates: Environment) -> None:
     templates.filters.update(filters)
     templates.globals.update(
         this_url=this_url,
-        here=lambda: request.full_path.strip("/").rstrip("?"),
+        here=redirects.here,
         task_url=lambda name: url_for("pages.task", name=name),
     )

@@ -4,14 +4,14 @@ from flask import Blueprint, flash, redirect, request, url_for
 from flask.typing import ResponseReturnValue
 
 from tick.errors import Conflict, Forbidden, Invalid
-from tick.web import auth, backend, launch, pages, present
+from tick.web import auth, backend, launch, pages, present, redirects
 from tick.web.api import MODES
 from tick.web.backend import admin
 
 _LONGEST_NOTICE = 400  # notices travel in the cookie
 
 routes = Blueprint("verbs", __name__)
-routes.before_request(auth.require_login)
+routes.before_request(auth.require_change)
 
 
 def _name() -> str:
@@ -20,7 +20,7 @@ def _name() -> str:
 
 def done(notice: str, url: str | None = None, kind: str = "ok") -> ResponseReturnValue:
     flash(notice[:_LONGEST_NOTICE], kind)
-    return auth.go_back(url or (url_for("pages.task", name=_name()) if _name() else None))
+    return redirects.go_back(url or (url_for("pages.task", name=_name()) if _name() else None))
 
 
 @routes.errorhandler(Conflict)
