@@ -16,7 +16,7 @@ from tick.schedule.durations import rough_duration
 from tick.schedule.times import load_zone
 
 if TYPE_CHECKING:
-    from tick.admin.verbs import Admin
+    from tick.admin.commands import Admin
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 
 import click
 
-from tick.admin.verbs import Admin
+from tick.admin.commands import Admin
 from tick.app import Tick
 from tick.cli import exits, loading
 from tick.cli.common import get_admin, get_app, given_settings, json_option, print_json, print_table, settings_options

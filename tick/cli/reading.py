@@ -20,7 +20,7 @@ from tick.schedule.durations import format_duration, parse_duration, rough_durat
 from tick.schedule.times import local_zone, parse_time
 
 if TYPE_CHECKING:
-    from tick.admin.verbs import Admin
+    from tick.admin.commands import Admin
 
 _RUN_HEADER = ("RUN", "TASK", "STATUS", "STARTED", "TOOK", "HOST", "NOTE")
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from tick.admin.verbs import Admin
+from tick.admin.commands import Admin
 from tick.cli import exits
 from tick.cli.common import F, get_admin, json_option, print_json, settings_options, when
 from tick.cli.install.crontab_line import crontab_line

@@ -9,7 +9,7 @@ from typing import Any, TextIO
 
 import sqlalchemy as sa
 
-from tick.admin.verbs import Admin
+from tick.admin.commands import Admin
 from tick.config import options
 from tick.errors import Conflict, Forbidden, Invalid
 from tick.importers.errors import refuse_if_any
