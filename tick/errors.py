@@ -31,6 +31,14 @@ class Conflict(TickError):
     """The task's present state does not allow this: its name is taken, or it is running."""
 
 
+class NeedsForce(Conflict):
+    """A retry would repeat work that has succeeded."""
+
+
+class RunsElsewhere(Conflict):
+    """This host cannot run the task. If it is woken, a host that can will run it."""
+
+
 class Forbidden(TickError):
     """A setting must be switched on first."""
 

@@ -248,6 +248,7 @@ class AppSource(NamedTuple):
     arguments: Mapping[str, Any]  # JSON
     environ: Mapping[str, str]  # as they were before the app was imported
     path: Sequence[str]  # sys.path, likewise
+    folder: str | None = None  # the current directory, likewise
 
 
 class Host(NamedTuple):
@@ -268,9 +269,16 @@ class TaskFilter:
     state: str | None = None  # one of TASK_STATES; by default, all but retired tasks
     plugin: str | None = None
     category: str | None = None
+    action: str | None = None
+    error: str | None = None  # exactly this last error; empty for none
+    names: Sequence[str] | None = None
+    since: datetime | None = None  # when it failed for good, or else when it last ran
+    until: datetime | None = None
 
 
-TASK_STATES = ("attention", "running", "recurring", "one-off", "paused", "disabled", "retired")
+TASK_STATES = ("attention", "running", "recurring", "one-off", "failed", "failing", "paused", "disabled", "retired")
+ANY_FAILURE = "failures"
+"""As the status of a `RunFilter`, it stands for all of `FAILURES`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -280,7 +288,11 @@ class RunFilter:
     host: str | None = None
     since: datetime | None = None
     until: datetime | None = None
-    before: int | None = None  # only runs that are listed after the run with this id
+    before: int | None = None  # only runs that are older than the run with this id
+    after: int | None = None  # only runs that are newer than that one, the nearest first
+    action: str | None = None
+    trigger: str | None = None
+    search: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
