@@ -15,7 +15,7 @@ import yaml
 
 from tests.support.crontabs import run_as_cron
 from tests.support.site import tool, wait_for
-from tick.cli.install.crontab_line import program
+from tick.config.program import program
 from tick.config.settings import load_settings
 from tick.importers import cronfile
 

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tick.config.crontab_line import escape
 from tick.errors import Invalid
 from tick.importers import cronfile, crontab
 from tick.importers.naming import name_for
@@ -37,13 +38,13 @@ def test_percent_and_backslash_are_unescaped_once(text, command, stdin):
 
 @given(awkward | st.text(st.characters(exclude_characters="\n")))
 def test_an_escaped_command_reaches_the_shell_unchanged(command):
-    assert cronfile.split_input(cronfile.escape(command)) == (command, None)
+    assert cronfile.split_input(escape(command)) == (command, None)
 
 
 @given(awkward, st.lists(st.text("ab %", min_size=1).map(str.strip).filter(bool), max_size=3), st.booleans())
 def test_a_written_line_is_read_back(middle, input_lines, system):
     command = f"x{middle}x"
-    text = "%".join([cronfile.escape(command), *(line.replace("%", r"\%") for line in input_lines)])
+    text = "%".join([escape(command), *(line.replace("%", r"\%") for line in input_lines)])
     (entry,), mistakes = cronfile.parse(f" 1\t2  3 4 5 {'bob ' * system}{text} \n", system=system)
     assert not mistakes
     assert (entry.schedule, entry.user, entry.command) == ("1 2 3 4 5", "bob" if system else None, command)

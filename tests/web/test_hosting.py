@@ -2,15 +2,20 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
+import sysconfig
+from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import pytest
 from werkzeug.middleware.dispatcher import DispatcherMiddleware
 from werkzeug.test import Client
 
-from tests.support.site import wait_for
-from tests.web.conftest import ADMIN, APP, AS_PING, prepare, token_of
+from tests.support.crontabs import run_as_cron
+from tests.support.site import tool, wait_for
+from tests.web.conftest import ADMIN, APP, AS_ADMIN, AS_PING, prepare, token_of
 from tick import Tick
 from tick.errors import BadSettings
 from tick.web import create_app
@@ -109,3 +114,72 @@ def test_serve_refuses_a_port_in_use_and_missing_settings(web):
     assert "choose another" in web.site.tick("serve", "--port", port, check=2).stderr
     (web.site.path / "tick.toml").unlink()
     assert "tick.toml" in web.site.tick("serve", "--port", "0", check=None).stderr
+
+
+def test_the_crontab_line_of_a_mounted_app_reaches_it(lite):
+    prepare(lite, '@app.task(every="1h")\ndef hourly(): note("ran")').configure(app=None)
+    (lite.path / "src").mkdir()
+    (lite.path / "tasks.py").rename(lite.path / "src" / "tasks.py")
+    script = (
+        "import sys; sys.path.append('src'); import tasks, tick.web, tick.config.crontab_line as cron;"
+        "print(cron.crontab_line(tick.web.create_app(tasks.app).extensions['tick'].settings, tasks.app.source))"
+    )
+    line = subprocess.check_output([sys.executable, "-c", script], cwd=lite.path, text=True)
+    assert run_as_cron(line, "/").stderr == "" and lite.ledger() == ["ran"]
+
+
+UNDER_UWSGI = """
+    @app.task(every="1h", timeout="1s")
+    def hangs():
+        time.sleep(600)
+
+    app.command("exits", "exit 7", every="1h")
+    app.command("state", "umask; exec grep -E 'SigBlk|SigIgn' /proc/self/status", every="1h")
+    app.command("descriptors", "ls -l /proc/self/fd/", every="1h")
+"""
+
+# What a server or the site round tick may have done to its own process.
+WSGI_FILE = """
+import os, signal, site, sys
+for folder in {path!r}:
+    site.addsitedir(folder)
+os.set_inheritable(os.open("of-the-server", os.O_CREAT | os.O_WRONLY), True)
+for number in (signal.SIGCHLD, signal.SIGHUP, signal.SIGINT, signal.SIGUSR2):
+    signal.signal(number, signal.SIG_IGN)
+from tick.web import application
+"""
+
+
+@pytest.fixture
+def uwsgi(lite):
+    """A client of uWSGI. Its request threads, unlike its main one, block every signal."""
+    prepare(lite, UNDER_UWSGI)
+    (lite.path / "site.wsgi").write_text(WSGI_FILE.format(path=sys.path))
+    options = f"--master --threads 4 --umask 0 --die-on-term --wsgi-file site.wsgi --virtualenv {sys.prefix}".split()
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        command = [tool("uwsgi", sysconfig.get_path("scripts")), *options, "--http-socket", f"fd://{listener.fileno()}"]
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        with (
+            subprocess.Popen(command, cwd=lite.path, pass_fds=[listener.fileno()]) as server,
+            httpx.Client(base_url=url, timeout=60, trust_env=False) as client,
+        ):
+            yield client
+            server.terminate()
+
+
+def test_ticks_and_runs_under_uwsgi_inherit_nothing_of_the_server(lite, uwsgi):
+    assert uwsgi.get("/ping", headers=AS_PING).json() == {"started": True}
+    wait_for(lambda: len([run for run in lite.runs() if run["status"] != "running"]) == 4)
+    # Four at once, so that most of them are served by request threads.
+    with ThreadPoolExecutor(4) as pool:
+        names = ("hangs", "exits", "state", "descriptors")
+        replies = pool.map(lambda name: uwsgi.post(f"/api/tasks/{name}/run", headers=AS_ADMIN), names)
+        assert [reply.status_code for reply in replies] == [202] * 4
+    wait_for(lambda: len([run for run in lite.runs() if run["status"] != "running"]) == 8)
+    assert [run["status"] for run in lite.runs("hangs")] == ["timeout"] * 2
+    assert all("exit 7" in run["error"] for run in lite.runs("exits"))
+    for run in lite.runs("state"):
+        umask, _, blocked, _, ignored = run["output"].split()
+        # The two lowest real-time signals are the C library's own.
+        assert (umask, int(blocked, 16), int(ignored, 16) & ~(0b11 << 31)) == ("0022", 0, 0)
+    assert not any("of-the-server" in run["output"] for run in lite.runs("descriptors"))

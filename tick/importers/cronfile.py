@@ -23,11 +23,6 @@ class Entry:
     variables: Mapping[str, str]
 
 
-def escape(command: str) -> str:
-    """A shell line as a crontab spells it. Crons disagree on doubled backslashes, so it doubles only what it must."""
-    return re.sub(r"%|\\(?=[\\%])", r"\\\g<0>", command)
-
-
 def split_input(text: str) -> tuple[str, str | None]:
     """The command that the shell gets, and its standard input."""
     end = next((found.start() for found in re.finditer(r"\\.|%", text) if found[0] == "%"), len(text))

@@ -1,7 +1,6 @@
 """Turns the lines of a crontab into paused tasks that run as those lines did."""
 
 import json
-import pwd
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,6 +9,7 @@ from hashlib import blake2b
 
 from tick.admin.verbs import Admin
 from tick.config import options
+from tick.config.accounts import find_account
 from tick.errors import Invalid
 from tick.importers import cronfile
 from tick.importers.cronfile import Entry
@@ -149,10 +149,10 @@ def _notes(entries: Sequence[Entry], text: str, origin: Origin) -> Iterator[str]
         yield f"line {entries[-1].number} has no final newline, so Debian's cron may never have run it; tick will"
     if zoned := [entry.number for entry in entries if entry.variables.get("CRON_TZ")]:
         yield f"from line {zoned[0]}: CRON_TZ sets the zone, as in cronie; Debian 12's cron ignores it"
-    if origin.user and entries and all(_is_user(entry.command.split()[0]) for entry in entries):
+    if origin.user and entries and all(find_account(entry.command.split()[0]) for entry in entries):
         yield "every command starts with a user's name; if this file has a user column, it needs --system"
     for user in sorted({entry.user or origin.user or "" for entry in entries}):
-        if not _is_user(user):
+        if not find_account(user):
             yield f"there is no user {user} on this host, so that user's tasks would fail here"
         elif own_user() not in (None, user):
             yield f"a tick that runs as {own_user()} leaves the tasks of {user}; run one as {user} or root"
@@ -166,10 +166,3 @@ def _debian_reads(schedule: str) -> bool:
         if not found or (found[1] and int(found[1]) > int(found[2])):
             return False
     return True
-
-
-def _is_user(name: str) -> bool:
-    try:
-        return bool(pwd.getpwnam(name))
-    except KeyError:
-        return False

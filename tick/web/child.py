@@ -1,46 +1,76 @@
-"""The process that a request starts: `run OPTIONS...` for a tick, `trigger NAME FD` or `retry RUN FD` for one run."""
+"""The process that a request starts, for a tick or for one run. `launch.py` sends the request on standard input."""
 
 import json
 import os
-import runpy
+import pkgutil
+import signal
 import sys
-from contextlib import suppress
+from contextlib import closing, suppress
+from typing import Any
 
+from tick.app import Tick
 from tick.errors import TickError
+from tick.loading import load_app
+from tick.model import AppSource
+
+_MOST_PROBLEMS = 5
 
 
-def _tick(arguments: list[str], database_url: str | None) -> None:
-    sys.argv = ["tick", *arguments, *(["--database-url", database_url] if database_url else [])]
-    runpy.run_module("tick", run_name="__main__")
+def load_from_settings(**given: Any) -> Tick:
+    """The app or, if it fails to import, its stand-in."""
+    return load_app(**given)[0]
 
 
-def _by_hand(verb: str, subject: str, pipe: int, database_url: str | None) -> None:
-    from tick.loading import load_app
+def _drop_server_state() -> None:
+    """Blocked and ignored signals and the umask are inherited, and web servers change all three for themselves."""
+    for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:  # Python itself ignores these two
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    # A server that makes itself a daemon clears the umask, which would let every user write to the files of tasks.
+    os.umask(os.umask(0) or 0o022)
 
-    def answer(**message: object) -> None:
+
+def _answer(request: dict[str, Any], **message: object) -> None:
+    """Tells the server, through its pipe if it waits, or through the database if a later request will ask."""
+    if "pipe" in request:
         with suppress(OSError):  # the server may be gone, which is no reason to stop
-            os.write(pipe, json.dumps(message).encode() + b"\n")
+            os.write(request["pipe"], json.dumps(message).encode() + b"\n")
+    elif "key" in request:
+        from tick.store import request_keys
 
-    os.set_inheritable(pipe, False)
-    try:
-        app, _ = load_app(database_url=database_url)
-        if verb == "retry":
-            app.admin.retry(int(subject), on_start=lambda run: answer(run=run))
+        if "error" in message:
+            message = {"counts": {}, "problems": [message["message"]], "paused": False}
+        with closing(Tick(request["database_url"])) as plain:  # the app itself may be what failed
+            request_keys.answer(plain.open().db, request["key"], message)
+
+
+def _serve(request: dict[str, Any]) -> None:
+    source = AppSource(request["loader"], request["arguments"], dict(os.environ), list(sys.path))
+    app: Tick = pkgutil.resolve_name(source.loader)(**source.arguments)
+    app.source = app.source or source
+    with closing(app):
+        if request["verb"] == "run":
+            report = app.run(**request["options"])
+            problems = list(dict.fromkeys(filter(None, [app.import_error, *report.problems])))[:_MOST_PROBLEMS]
+            _answer(request, counts=report.counts, problems=problems, paused=report.paused)
         else:
-            app.admin.trigger(subject, on_start=lambda run: answer(run=run))
-        app.close()
+            by_hand = app.admin.retry if request["verb"] == "retry" else app.admin.trigger
+            by_hand(request["subject"], on_start=lambda run: _answer(request, run=run), **request["options"])
+
+
+def main() -> None:
+    _drop_server_state()
+    request = json.load(sys.stdin)
+    if "pipe" in request:
+        os.set_inheritable(request["pipe"], False)
+    try:
+        _serve(request)
     except TickError as error:
-        answer(error=type(error).__name__, message=str(error))
-
-
-def main(arguments: list[str]) -> None:
-    # The server's database goes before one that the app's code names. It is no argument, since `ps` shows those.
-    database_url = os.environ.get("TICK_DATABASE_URL") or None
-    if arguments[0] == "run":
-        _tick(arguments, database_url)
-    else:
-        _by_hand(arguments[0], json.loads(arguments[1]), int(arguments[2]), database_url)
+        _answer(request, error=type(error).__name__, message=str(error))
+    except Exception as error:  # its text, unlike that of tick's own errors, may hold a secret
+        _answer(request, error="Unavailable", message=f"the process that runs tasks failed with {type(error).__name__}")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()

@@ -6,15 +6,17 @@ import re
 import selectors
 import subprocess
 import sys
-import tempfile
 import threading
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
-from tick import errors
+from flask import current_app
+
+from tick import errors, loading
+from tick.config.program import python
 from tick.config.settings import Settings
 from tick.errors import Unavailable
+from tick.model import AppSource
 
 WAIT_BUDGET = 10.0
 LONGEST_WAIT = 25.0
@@ -23,73 +25,80 @@ LONGEST_WAIT = 25.0
 _OF_THE_REQUEST = re.compile(r"(HTTP|REQUEST|REDIRECT|CONTENT|SCRIPT|REMOTE|AUTH|QUERY|GATEWAY)_|PATH_(INFO|TRANS)")
 
 
-def _python() -> str:
-    """Under uWSGI and mod_wsgi, `sys.executable` is the server, or another Python than the one that is embedded."""
-    name = f"python{sys.version_info.major}.{sys.version_info.minor}"
-    candidates = [Path(sys.prefix, "bin", name), Path(sys.prefix, "bin", "python3"), Path(sys.executable or "")]
-    for path in candidates:
-        if path.name.lower().startswith("python") and os.access(path, os.X_OK):
-            return str(path)
-    raise Unavailable(f"there is no {candidates[0]} to run tasks with; point the server at a virtual environment")
-
-
-def _spawn(settings: Settings, *arguments: str, stdout: Any = subprocess.DEVNULL, **more: Any) -> threading.Thread:
-    """Returns the thread that reaps the process, and ends when it does."""
-    is_cgi = "GATEWAY_INTERFACE" in os.environ
-    environment = {key: value for key, value in os.environ.items() if not (is_cgi and _OF_THE_REQUEST.match(key))}
-    environment |= settings.environ() | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
-    try:
-        process = subprocess.Popen(
-            [_python(), "-P", "-m", "tick.web.child", *arguments],
-            cwd=settings.folder,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=stdout,
-            stderr=subprocess.DEVNULL,  # a CGI server holds its reply back until all of its pipes are closed
-            start_new_session=True,
-            **more,
-        )
-    except OSError as error:
-        raise Unavailable(f"no process could be started: {error}") from error
-    reaper = threading.Thread(target=process.wait, daemon=True)
-    reaper.start()
-    return reaper
-
-
-def start_tick(settings: Settings, trigger: str) -> None:
-    _spawn(settings, "run", "--trigger", trigger)
+def start_tick(settings: Settings, trigger: str, key: str | None = None) -> None:
+    """With the `key` of a request, the tick runs what is due just once, and stores how it ended under that key."""
+    reply_to = {"key": key, "database_url": settings.database_url} if key else {}
+    _spawn(settings, {"verb": "run", "options": {"trigger": trigger, "once": bool(key)}} | reply_to)
 
 
 def await_tick(settings: Settings) -> dict[str, int] | None:
     """Runs a short tick and returns its runs by status, or None if it goes on beyond a watchdog's patience."""
-    options = ("--trigger", "ping", "--once", "--json", "--budget", f"{min(settings.budget, WAIT_BUDGET):f}")
-    with tempfile.TemporaryFile() as output:  # unlike a pipe, it can still be written once we have stopped waiting
-        reaper = _spawn(settings, "run", *options, stdout=output)
-        reaper.join(LONGEST_WAIT)
-        if reaper.is_alive():
-            return None
-        output.seek(0)
-        for line in output:  # the app may print too
-            with suppress(ValueError, TypeError, KeyError):
-                return dict(json.loads(line)["counts"])
-    raise Unavailable("the tick could not do its job; `tick run` on this host says why")
+    options = {"trigger": "ping", "once": True, "budget": min(settings.budget, WAIT_BUDGET)}
+    answer = _ask(settings, {"verb": "run", "options": options})
+    if answer is None:
+        return None
+    if "counts" not in answer:  # a third party holds the ping password, so the cause stays out of the reply
+        raise Unavailable("the tick could not do its job; `tick run` on this host says why")
+    return dict(answer["counts"])
 
 
-def start_run(settings: Settings, verb: str, subject: str | int) -> int:
-    """Starts `trigger` or `retry`. Returns the run's id as soon as it has one, or raises the refusal."""
+def start_run(settings: Settings, verb: str, subject: str | int, **options: Any) -> int:
+    """Starts `trigger` or `retry`, with options such as `operator` and `force`.
+
+    Returns the run's id as soon as it has one, or raises the refusal.
+    """
+    answer = _ask(settings, {"verb": verb, "subject": subject, "options": options})
+    if answer is None:
+        raise Unavailable(f"the run has not started within {LONGEST_WAIT:g}s; history will show it if it does")
+    if "error" in answer:
+        raise getattr(errors, answer["error"], Unavailable)(answer["message"])
+    if "run" not in answer:
+        raise Unavailable("the process that was to run it crashed or was killed before the run began")
+    return int(answer["run"])
+
+
+def _ask(settings: Settings, request: dict[str, Any]) -> dict[str, Any] | None:
+    """The process's first answer. It is empty if the process ended without one, and None if none came in time."""
     reading, writing = os.pipe()
     with open(reading, "rb") as pipe, selectors.DefaultSelector() as selector:
         try:
-            _spawn(settings, verb, json.dumps(subject), str(writing), pass_fds=[writing])
+            _spawn(settings, request | {"pipe": writing}, writing)
         finally:
             os.close(writing)
         selector.register(pipe, selectors.EVENT_READ)
-        if not selector.select(LONGEST_WAIT):
-            raise Unavailable(f"the run has not started within {LONGEST_WAIT:g}s; history will show it if it does")
-        line = pipe.readline()
-    if not line:
-        raise Unavailable(f"the process ended before the run began; `tick {verb}` on this host says why")
-    answer = json.loads(line)
-    if "error" in answer:
-        raise getattr(errors, answer["error"], Unavailable)(answer["message"])
-    return int(answer["run"])
+        return dict(json.loads(pipe.readline() or "{}")) if selector.select(LONGEST_WAIT) else None
+
+
+def _spawn(settings: Settings, request: dict[str, Any], *descriptors: int) -> None:
+    source = _source(settings)
+    is_cgi = "GATEWAY_INTERFACE" in source.environ
+    environment = {key: value for key, value in source.environ.items() if not (is_cgi and _OF_THE_REQUEST.match(key))}
+    try:
+        process = subprocess.Popen(
+            [python(), "-P", "-m", "tick.web.child"],
+            cwd=settings.folder,
+            env=environment | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, source.path))},
+            stdin=subprocess.PIPE,  # the request may hold a database's password, and `ps` shows arguments
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,  # a CGI server holds its reply back until all of its pipes are closed
+            pass_fds=descriptors,
+            start_new_session=True,
+        )
+    except OSError as error:
+        raise Unavailable(f"no process could be started: {error}") from error
+    assert process.stdin
+    with suppress(BrokenPipeError), process.stdin as stdin:
+        stdin.write(json.dumps(request | {"loader": source.loader, "arguments": dict(source.arguments)}).encode())
+    threading.Thread(target=process.wait, daemon=True).start()
+
+
+def _source(settings: Settings) -> AppSource:
+    """How the new process finds the app that is being served."""
+    source: AppSource | None = current_app.extensions["tick"].app.source
+    if source and source.loader.partition(":")[0] != loading.__name__:
+        return source
+    # An app that the settings name may have been mended or broken since the server started, so the process tries it
+    # afresh. The server's database goes before one that the app's code names.
+    environment = settings.environ()
+    arguments = {"database_url": environment["TICK_DATABASE_URL"] or None}
+    return AppSource("tick.web.child:load_from_settings", arguments, os.environ | environment, sys.path)

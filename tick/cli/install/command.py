@@ -6,8 +6,8 @@ from tick.cli import exits
 from tick.cli.common import get_app, settings_options
 from tick.cli.doctor import probe
 from tick.cli.install import user_crontab
-from tick.cli.install.crontab_line import Launch, launch
 from tick.cli.private import private_file
+from tick.config.crontab_line import Launch, launch
 from tick.errors import BadSettings, Invalid
 from tick.importers import cronfile
 
@@ -18,7 +18,7 @@ from tick.importers import cronfile
 def install(write: bool) -> None:
     """Print the crontab line that reaches this database, app and host name."""
     app = get_app(whole=write)
-    found = launch(app.settings)
+    found = launch(app.settings, app.source)
     if not found.line().isprintable():
         raise Invalid(f"a crontab line cannot hold {found.line()!r}; rename the path that has the odd character")
     if app.settings.default_database and not app.name and probe.missing_file(app.settings):
