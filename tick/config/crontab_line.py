@@ -18,6 +18,7 @@ from tick.config.urls import home, mask_url
 from tick.model import AppSource
 
 WEB_ONLY = ("ping_password", "admin_password", "viewer_password", "trusted_proxies", "web_commands")
+_DJANGO_APP = "tick.django:app"
 _SECRETS = ("TICK_ALERTS", "TICK_HEARTBEAT_URL", "PGPASSWORD")
 _LIBPQ = ("PGHOST", "PGPORT", "PGUSER", "PGPASSWORD", "PGDATABASE", "PGSERVICE", "PGSSLMODE", "PGOPTIONS")
 _LIBPQ_FILES = ("PGPASSFILE", "PGSERVICEFILE", "PGSSLCERT", "PGSSLKEY", "PGSSLROOTCERT")
@@ -83,8 +84,8 @@ def launch(effective: Settings, source: AppSource | None) -> Launch:
 
     `effective` includes what the app's code sets. That needs no carrying, since cron's tick imports it too.
     """
-    if source and "manage_py" in source.arguments:
-        return _through_django(effective, source.arguments["manage_py"])
+    if effective.app == _DJANGO_APP:
+        return _through_django(effective)
     given = dict(source.arguments) if source else {"config": effective.file, "app": effective.app}
     settings = load_settings(**given)
     exported = _exported(settings)
@@ -95,7 +96,7 @@ def launch(effective: Settings, source: AppSource | None) -> Launch:
         # An empty variable matters only where it clears a setting.
         if name in as_options or (name in exported and (exported[name].strip() or not value))
     }
-    carried |= _beside_settings(effective, exported, _app_folder(settings))
+    carried |= _beside_settings(effective, exported, _folder_to_add(settings))
     # With no settings file, the app and relative paths count from here; and cron's own directory may hold one.
     other_file = Path(own_account().home, "tick.toml")
     needs_folder = not settings.file and (settings.app or settings.env_file or os.path.exists(other_file))
@@ -103,13 +104,17 @@ def launch(effective: Settings, source: AppSource | None) -> Launch:
     return _launch(program(), settings.folder if needs_folder else None, carried, as_options, options)
 
 
-def _through_django(settings: Settings, manage_py: str | None) -> Launch:
+def _through_django(settings: Settings) -> Launch:
+    """The project holds the settings, and its manage.py finds the project."""
     exported = _exported(settings)
-    names = ("DJANGO_SETTINGS_MODULE", *_carried_settings(settings))
+    names = [name for name in ("DJANGO_SETTINGS_MODULE", *_carried_settings(settings)) if name != "TICK_APP"]
     carried = {name: exported[name] for name in names if exported.get(name)} | _beside_settings(settings, exported)
-    if manage_py:
-        return _launch([python(), manage_py, "tick"], Path(manage_py).parent, carried, {}, [])
-    return _launch([python(), "-m", "django", "tick"], settings.folder, carried, {}, [])
+    project = _import_folder(exported.get("DJANGO_SETTINGS_MODULE")) or settings.folder
+    # Under a web server it is not the running script, but stands beside the package of settings, or one folder up.
+    scripts = (Path(os.path.abspath(sys.argv[0])), project / "manage.py", project.parent / "manage.py")
+    if script := next((path for path in scripts if path.name == "manage.py" and path.is_file()), None):
+        return _launch([python(), str(script), "tick"], script.parent, carried, {}, [])
+    return _launch([python(), "-m", "django", "tick"], project, carried, {}, [])
 
 
 def _launch(
@@ -150,14 +155,17 @@ def _beside_settings(settings: Settings, exported: Mapping[str, str], app_folder
     return carried
 
 
-def _app_folder(settings: Settings) -> str | None:
+def _folder_to_add(settings: Settings) -> str | None:
     """The folder that the app was imported from, if cron's tick would not look there. Web servers add such folders."""
-    package = sys.modules.get(re.split("[.:]", settings.app or "")[0])
-    place = getattr(package, "__path__", None) or [getattr(package, "__file__", None)]
-    if not (path := next(iter(place))):
-        return None
-    folder = Path(os.path.abspath(path)).parent
-    return None if folder in (settings.folder, Path(sysconfig.get_path("purelib"))) else str(folder)
+    folder = _import_folder(settings.app)
+    return None if folder in (None, settings.folder, Path(sysconfig.get_path("purelib"))) else str(folder)
+
+
+def _import_folder(name: str | None) -> Path | None:
+    """The entry of Python's path under which a module was found, if it has been imported."""
+    package = sys.modules.get(re.split("[.:]", name or "")[0])
+    path = next(iter(getattr(package, "__path__", ())), None) or getattr(package, "__file__", None)
+    return Path(os.path.abspath(path)).parent if path else None
 
 
 def _exported(settings: Settings) -> dict[str, str]:
