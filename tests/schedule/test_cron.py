@@ -103,6 +103,13 @@ def test_spellings_with_one_clear_meaning_are_accepted(expression, plain):
     [
         ("0 0 L * *", ["2028-01-31", "2028-02-29", "2028-03-31", "2028-04-30"]),
         ("0 0 * * 5#3", ["2028-01-21", "2028-02-18"]),
+        ("0 0 LW * *", ["2028-01-31", "2028-02-29", "2028-03-31", "2028-04-28"]),
+        ("0 0 15w * ?", ["2028-01-14", "2028-02-15", "2028-03-15", "2028-04-14"]),
+        ("0 0 1W 1,4,10 *", ["2028-01-03", "2028-04-03", "2028-10-02"]),
+        ("0 0 31W * *", ["2028-01-31", "2028-03-31", "2028-05-31"]),
+        ("0 0 2,15W * 7L", ["2028-01-02", "2028-01-14", "2028-01-30"]),
+        ("0 0 * * 5L", ["2028-01-28", "2028-02-25", "2028-03-31"]),
+        ("0 0 ? 2 mon#1,friL", ["2028-02-07", "2028-02-25"]),
         ("0 0 8,31,L 4,5 *", ["2028-04-08", "2028-04-30", "2028-05-08", "2028-05-31"]),
         ("0 0 13 * fri", ["2028-01-07", "2028-01-13", "2028-01-14"]),
         ("0 0 */2 * fri", ["2028-01-07", "2028-01-21", "2028-02-11"]),
@@ -123,7 +130,11 @@ def test_days_are_chosen_by_debians_rule(expression, days):
         ("0 0 * * 8", "day of week 8"),
         ("0 0 * * funday", "use 0-7 or sun-sat"),
         ("0 0 * * 5#6", "out of range (1-5)"),
-        ("0 0 15W * *", '"15w"'),
+        ("0 0 32W * *", "day of month 32"),
+        ("0 0 1-5W * *", '"5w"'),
+        ("0 0 15W * */2", "chooses the day of the week itself"),
+        ("0 0 30W 2 *", "never fires"),
+        ("0 0 * * 8L", "day of week 8"),
         ("*/0 * * * *", "step 0"),
         ("1,,2 * * * *", "cannot be read"),
         ("? * * * *", "cannot be read"),
@@ -210,6 +221,11 @@ def test_span_counts_the_slots_and_gives_the_last(expression, first, until, coun
         ("0 0 1 * 1", "At 00:00, on day 1 of the month, and also on Monday"),
         ("0 0 */31 * 1", "At 00:00, on day 1 of the month, but only on Monday"),
         ("0 0 1-31 * 1", "At 00:00, every day"),
+        ("0 9 LW * *", "At 09:00, on the last weekday of the month"),
+        ("0 9 15W * *", "At 09:00, on the weekday nearest day 15 of the month"),
+        ("0 9 1,LW * *", "At 09:00, on day 1 of the month and on the last weekday of the month"),
+        ("0 9 * * 5L", "At 09:00, on the last Friday of the month"),
+        ("0 9 * * 1,7L", "At 09:00, on Monday and the last Sunday of the month"),
         ("@yearly", "At 00:00, on day 1 of the month, only in January"),
     ],
 )
@@ -280,7 +296,7 @@ def test_the_next_firing_is_later_and_never_moves_back(row, change, offset, step
     assert cron.describe()[0].isupper()
 
 
-PIECES = st.sampled_from([*"*?,-/#L@²", "*", "0", "1", "5", "7", "31", "99", "mon", "feb", "*/2"])
+PIECES = st.sampled_from([*"*?,-/#LW@²", "*", "0", "1", "5", "7", "31", "99", "mon", "feb", "*/2"])
 
 
 @settings(seeded, max_examples=400)

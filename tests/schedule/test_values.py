@@ -169,6 +169,10 @@ def local_zone_under(variable):
         ("2027-01-11T11:00Z", ["12:00", "12pm"]),
         ("2027-01-10T12:10:30Z", ["in 10m", "+10m", "In 10 minutes"]),
         ("2027-01-10T12:00:30Z", ["now", " NOW "]),
+        ("2027-01-10T11:00:30Z", ["1h ago", "An hour ago", "60 minutes ago", "-1h"]),
+        ("2027-01-08T23:00Z", ["yesterday", "Last Saturday"]),
+        ("2027-01-10T08:00Z", ["today 9:00", "Today at 9am"]),
+        ("2027-01-11T11:00Z", ["tomorrow at noon", "noon", "mon 12:00", "next Monday, 12pm"]),
         ("2027-10-31T01:30Z", ["2027-10-31T02:30:00+01:00"]),
     ],
 )
@@ -200,6 +204,13 @@ def test_times_are_read_as_typed(moment, spellings):
 def test_bad_times_are_refused_with_the_cause(value, cause):
     with pytest.raises(Invalid, match=cause):
         parse_time(value, PARIS, NOW)
+
+
+def test_a_search_looks_back_and_a_day_can_stand_for_its_end():
+    read = [parse_time(text, PARIS, NOW, past=True) for text in ("9:00", "18:00", "sunday", "friday", "yesterday")]
+    assert read == [at(f"2027-01-{each}Z") for each in ("10T08:00", "09T17:00", "09T23:00", "07T23:00", "08T23:00")]
+    assert parse_time("today", PARIS, NOW, end_of_day=True) == at("2027-01-10T22:59:59.999999Z")
+    assert parse_time("2027-09-05", "America/Santiago", NOW) == at("2027-09-05T04:00Z")  # that day has no midnight
 
 
 def test_a_time_alone_is_on_tomorrows_clock_when_that_changes_overnight():

@@ -14,7 +14,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from tick.errors import Invalid
-from tick.schedule.times import load_zone, occurrences, parse_zone
+from tick.schedule.times import WEEKDAYS, load_zone, occurrences, parse_zone
 
 MAX_LENGTH = 255
 
@@ -28,7 +28,6 @@ _ALIASES = {
     "@hourly": "0 * * * *",
 }
 _MONTHS = "january february march april may june july august september october november december"
-_WEEKDAYS = "sunday monday tuesday wednesday thursday friday saturday"
 _MINUTE = timedelta(minutes=1)
 _DAY = timedelta(days=1)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -65,6 +64,11 @@ class Cron:
             return 1, first.astimezone(UTC)
         return _cached_span(self.expression, self.timezone, start, end)
 
+    @property
+    def every_hour(self) -> bool:
+        """Whether it fires in each hour of the days on which it fires."""
+        return _parse(self.expression).every_hour
+
     def describe(self) -> str:
         """The schedule in words, without its zone."""
         return _describe(self.expression)
@@ -83,14 +87,14 @@ _FIELDS = (
     _Field("hour", 0, 23, 24),
     _Field("day of month", 1, 31, 31),
     _Field("month", 1, 12, 12, _MONTHS),
-    _Field("day of week", 0, 7, 7, _WEEKDAYS),  # Sunday is both 0 and 7
+    _Field("day of week", 0, 7, 7, WEEKDAYS),  # Sunday is both 0 and 7
 )
 _DAY_OF_MONTH, _DAY_OF_WEEK = _FIELDS[2], _FIELDS[4]
 
 
 class _Values(NamedTuple):
     numbers: tuple[int, ...]
-    specials: tuple[str, ...]  # "L", or weekdays like "5#3"
+    specials: tuple[str, ...]  # days like "L", "15W" and "LW", or weekdays like "5#3" and "L5"
 
 
 class _Rule(NamedTuple):
@@ -100,12 +104,13 @@ class _Rule(NamedTuple):
     either_day: bool  # day of month OR day of week
     times: tuple[int, ...]  # minutes since midnight, ascending
     calendars: tuple[str, ...]  # croniter patterns, of which a day must match one; none means every day
+    every_hour: bool
 
 
 # Reading
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=16384)
 def _parse(text: str) -> _Rule:
     expression = " ".join(text.split())
     if len(expression) > MAX_LENGTH:
@@ -120,6 +125,8 @@ def _parse(text: str) -> _Rule:
         raise Invalid(f'{bad.args[0]} in "{expression}" {bad.args[1]}') from None
     minutes, hours, days, months, weekdays = fields
     either_day = texts[2][0] not in "*?" and texts[4][0] not in "*?"
+    if not either_day and len(weekdays.numbers) < 7 and any("W" in day for day in days.specials):
+        raise Invalid(f'W in "{expression}" chooses the day of the week itself; write * or ? in the last field')
     return _Rule(
         expression,
         fields,
@@ -127,6 +134,7 @@ def _parse(text: str) -> _Rule:
         either_day=either_day,
         times=tuple([hour * 60 + minute for hour in hours.numbers for minute in minutes.numbers]),
         calendars=_calendars(days, months, weekdays, either_day),
+        every_hour=len(hours.numbers) == 24,
     )
 
 
@@ -160,13 +168,17 @@ class _BadItem(Exception):
     """The item and what is wrong with it. Fields are cached apart from expressions, so the caller says where."""
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=16384)
 def _expand(field: _Field, text: str) -> _Values:
     numbers: set[int] = set()
     specials: set[str] = set()
     for item in ["*"] if text == "?" and field in (_DAY_OF_MONTH, _DAY_OF_WEEK) else text.split(","):
-        if field is _DAY_OF_MONTH and item == "l":
-            specials.add("L")
+        if field is _DAY_OF_MONTH and item in ("l", "lw"):
+            specials.add(item.upper())
+        elif field is _DAY_OF_MONTH and (nearest := re.fullmatch(r"([0-9]+)w", item)):
+            specials.add(f"{_number(field, nearest[1])}W")
+        elif field is _DAY_OF_WEEK and (last := re.fullmatch(r"(\w+)l|l([0-9])", item)):
+            specials.add(f"L{_number(field, last[1] or last[2]) % 7}")
         elif field is _DAY_OF_WEEK and "#" in item:
             weekday, _, nth = item.partition("#")
             if nth not in ("1", "2", "3", "4", "5"):
@@ -208,15 +220,16 @@ def _number(field: _Field, text: str) -> int:
     raise _BadItem(f'{field.name} "{text}"', f"is not known; use {field.low}-{field.high}{names}")
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=16384)
 def _calendars(days: _Values, months: _Values, weekdays: _Values, either_day: bool) -> tuple[str, ...]:
     """Patterns in which every field must match. An OR is spelled as several, so croniter never has to choose."""
-    day = _listed(_DAY_OF_MONTH, days.numbers, days.specials)
+    nearest = [day for day in days.specials if "W" in day]
+    day = _listed(_DAY_OF_MONTH, days.numbers, [day for day in days.specials if day not in nearest])
     month = _listed(_FIELDS[3], months.numbers)
     each_weekday = [*weekdays.specials, *([_listed(_DAY_OF_WEEK, weekdays.numbers)] if weekdays.numbers else [])]
-    patterns = [f"0 0 {'*' if either_day else day} {month} {weekday}" for weekday in each_weekday]
-    if either_day:
-        patterns.append(f"0 0 {day} {month} *")
+    pairs = [("*" if either_day else day, weekday) for weekday in each_weekday]
+    pairs += [(each, "*") for each in ([day, *nearest] if either_day else nearest)]
+    patterns = [f"0 0 {day} {month} {weekday}" for day, weekday in pairs if day]
     return () if "0 0 * * *" in patterns else tuple(patterns)
 
 
@@ -289,6 +302,13 @@ def _first_day(rule: _Rule, start: date) -> date | None:
 
 @lru_cache(maxsize=16384)
 def _calendar_day(pattern: str, start: date) -> date | None:
+    if "W" in pattern:  # croniter has no LW, and lets 31W fire in shorter months
+        plain = pattern.replace("W", "")
+        day = _calendar_day(plain, start - 2 * _DAY)
+        while day and _nearest_weekday(day) < start:
+            day = _calendar_day(plain, day + _DAY)
+        return day and _nearest_weekday(day)
+
     from croniter import CroniterBadDateError, croniter
 
     eve = datetime.combine(start, time()) - _MINUTE
@@ -296,6 +316,12 @@ def _calendar_day(pattern: str, start: date) -> date | None:
         return croniter(pattern, eve, day_or=False, max_years_between_matches=_HORIZON_YEARS).get_next(datetime).date()
     except CroniterBadDateError:
         return None
+
+
+def _nearest_weekday(day: date) -> date:
+    """The nearest day from Monday to Friday within the same month."""
+    near = (day + distance * _DAY for distance in (0, -1, 1, -2, 2))
+    return next(each for each in near if each.weekday() < 5 and each.month == day.month)
 
 
 @lru_cache(maxsize=16384)
@@ -319,7 +345,7 @@ def _cached_span(expression: str, zone_name: str, start: int, end: int) -> tuple
 # In words
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=16384)
 def _describe(expression: str) -> str:
     """cron-descriptor words each field from its values; how the two day fields combine is said here."""
     from cron_descriptor import DescriptionTypeEnum, ExpressionDescriptor  # type: ignore[import-untyped]
@@ -337,9 +363,10 @@ def _describe(expression: str) -> str:
         hour = ",".join(item if "-" in item else f"{item}-{item}" for item in hour.split(","))
     parts = [words("FULL", f"{minute} {hour} * * *")]
     if day != "*":
-        parts.append(words("DAYOFMONTH", f"* * {day} * *"))
+        parts.append(" and ".join(words("DAYOFMONTH", f"* * {each} * *") for each in _apart(day)))
     if weekday != "*":
-        named = words("DAYOFWEEK", f"* * * * {weekday}").removeprefix("only ").removeprefix("on ")
+        each_named = (words("DAYOFWEEK", f"* * * * {each}") for each in _apart(re.sub(r"L(.)", r"\1L", weekday)))
+        named = " and ".join(each.removeprefix("only ").removeprefix("on ") for each in each_named)
         lead = "" if day == "*" else "and also " if rule.either_day else "but only "
         parts.append(f"{lead}on {named}")
     if month != "*":
@@ -347,6 +374,13 @@ def _describe(expression: str) -> str:
     if len(parts) == 1 and whole_times:
         parts.append("every day")
     return ", ".join(parts)
+
+
+def _apart(field: str) -> list[str]:
+    """The plain items of a field together, then each of the others, which cron-descriptor can word only alone."""
+    special = [item for item in field.split(",") if re.search(r"[LW#]", item)]
+    plain = ",".join(item for item in field.split(",") if item not in special)
+    return [plain, *special] if plain else special
 
 
 def _shortened(field: _Field, values: _Values) -> str:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from functools import cache
 
@@ -10,7 +11,10 @@ from tick.schedule.durations import parse_duration
 
 _FIRST_YEAR, _LAST_YEAR = 1970, 9000
 _MAX_LENGTH = 100
-_EXAMPLES = 'write it like "2027-03-01 09:00", "9:00", "in 10m" or "now"'
+_EXAMPLES = 'write it like "2027-03-01 09:00", "9:00", "tomorrow 9:00", "in 10m", "2h ago" or "now"'
+_AREAS = {"Africa", "America", "Antarctica", "Arctic", "Asia", "Atlantic", "Australia", "Europe", "Indian", "Pacific"}
+_DAYS_FROM_TODAY = {"yesterday": -1, "today": 0, "tomorrow": 1}
+WEEKDAYS = "sunday monday tuesday wednesday thursday friday saturday"
 
 # The time of day that ends a text. It needs minutes or am/pm, or the day of "March 1" would pass for an hour.
 _CLOCK = (
@@ -41,6 +45,11 @@ def parse_zone(name: str) -> str:
     raise Invalid(f"unknown time zone {name!r}; {way_out}")
 
 
+def zone_names() -> list[str]:
+    """The zones to offer in a list: UTC, and those named for an area and a city."""
+    return ["UTC", *sorted(name for name in _zones().values() if name.partition("/")[0] in _AREAS)]
+
+
 @cache
 def _zones() -> dict[str, str]:
     # zoneinfo.available_timezones() opens some 600 files; tzdata ships the same list as one.
@@ -50,13 +59,14 @@ def _zones() -> dict[str, str]:
         return {name.lower(): name for name in file.read().split()}
 
 
+@cache
 def load_zone(name: str) -> tzinfo:
     """The zone itself, for a name that `parse_zone` returned."""
     if name == "UTC":
         return UTC
-    from zoneinfo import ZoneInfo
+    from tick.schedule import zone_data
 
-    return ZoneInfo(name)
+    return zone_data.load(name)
 
 
 def local_zone() -> str:
@@ -77,14 +87,19 @@ def occurrences(wall: datetime, zone: tzinfo) -> list[datetime]:
     return [first, second] if first < second else []
 
 
-def parse_time(value: str | datetime, zone: str, now: datetime) -> datetime:
-    """A moment in UTC. A time with no offset is read in `zone`."""
+def parse_time(
+    value: str | datetime, zone: str, now: datetime | None, *, past: bool = False, end_of_day: bool = False
+) -> datetime:
+    """A moment in UTC. A time with no offset is read in `zone`, and one that counts from the present needs `now`.
+
+    A time of day or a weekday alone is the next one or, with `past`, the latest. A day alone is its first instant or,
+    with `end_of_day`, its last.
+    """
     local = load_zone(parse_zone(zone))
-    moment = _read(value, local, now) if isinstance(value, str) else value
+    moment = _read(value, local, now, past)
     if not isinstance(moment, datetime):
-        raise Invalid(f"{value!r} is not a time; {_EXAMPLES}")
-    if not _FIRST_YEAR <= moment.year <= _LAST_YEAR:
-        raise Invalid(f"year {moment.year} in {str(value)!r} is out of range ({_FIRST_YEAR}-{_LAST_YEAR})")
+        day = datetime.combine(moment + timedelta(days=end_of_day), time(), local).astimezone(UTC)
+        return day - timedelta.resolution if end_of_day else day
     if moment.utcoffset() is not None:
         return moment.astimezone(UTC)
     found = occurrences(moment, local)
@@ -96,25 +111,68 @@ def parse_time(value: str | datetime, zone: str, now: datetime) -> datetime:
     return found[0]
 
 
-def _read(value: str, zone: tzinfo, now: datetime) -> datetime:
-    """What the text says: naive unless it has an offset or counts from now."""
+def spell_time(value: str | datetime, zone: str, now: datetime | None) -> str:
+    """The one spelling of a day or a time, on the clocks of `zone`. It has an offset only where it would be unclear."""
+    local = load_zone(parse_zone(zone))
+    if not isinstance(day := _read(value, local, now, past=False), datetime):
+        return day.isoformat()
+    moment = parse_time(value, zone, now).astimezone(local).replace(microsecond=0)
+    wall = moment.replace(tzinfo=None)
+    return str(wall if len(occurrences(wall, local)) == 1 else moment)
+
+
+def _read(value: str | datetime, zone: tzinfo, now: datetime | None, past: bool) -> date:
+    """What the value says: a day, or a time that is naive unless it has an offset or counts from now."""
+    moment = _read_text(value, zone, now, past) if isinstance(value, str) else value
+    if not isinstance(value, str | datetime):
+        raise Invalid(f"{value!r} is not a time; {_EXAMPLES}")
+    if not _FIRST_YEAR <= moment.year <= _LAST_YEAR:
+        raise Invalid(f"year {moment.year} in {str(value)!r} is out of range ({_FIRST_YEAR}-{_LAST_YEAR})")
+    return moment
+
+
+def _read_text(value: str, zone: tzinfo, now: datetime | None, past: bool) -> date:
+    def present() -> datetime:
+        if now is None:
+            raise Invalid(f'{value!r} would mean another time whenever it is read; write it like "2027-03-01 09:00"')
+        return now.astimezone(UTC)
+
+    def day(words: str) -> date:
+        return _named_day(words, lambda: present().astimezone(zone).date(), past) or _read_date(words, value)
+
     text = " ".join(value.lower().split())
     if len(text) > _MAX_LENGTH:
         raise Invalid(f"time {text[:20]!r}... is longer than {_MAX_LENGTH} characters; {_EXAMPLES}")
     if text == "now":
-        return now
-    if text.startswith(("in ", "+")):
-        return now.astimezone(UTC) + timedelta(seconds=parse_duration(text.removeprefix("in ").removeprefix("+")))
+        return present()
+    if distance := re.fullmatch(r"(?:in |\+)(?P<ahead>.*)|(?P<ago>.*) ago|-(?P<minus>.*)", text):
+        seconds = parse_duration(re.sub(r"^an? ", "1 ", distance[distance.lastgroup or 0]))
+        return present() + timedelta(seconds=seconds if distance.lastgroup == "ahead" else -seconds)
+    text = re.sub(r"\b(12 )?noon$", "12:00", text)
     match = re.search(_CLOCK, text)
     if not match:
-        return datetime.combine(_read_date(text, value), time())
+        return day(text)
     clock = _read_clock(match, value)
     if match.start():
-        return datetime.combine(_read_date(text[: match.start()], value), clock)
-    zone = clock.tzinfo or zone
-    today = datetime.combine(now.astimezone(zone).date(), clock)
-    passed = all(today.replace(tzinfo=zone, fold=fold).astimezone(UTC) <= now for fold in (0, 1))
-    return today + timedelta(days=1) if passed else today
+        return datetime.combine(day(text[: match.start()]), clock)
+    clock_zone = clock.tzinfo or zone
+    today = datetime.combine(present().astimezone(clock_zone).date(), clock)
+    passed = [today.replace(tzinfo=clock_zone, fold=fold).astimezone(UTC) <= present() for fold in (0, 1)]
+    return today - timedelta(days=not any(passed)) if past else today + timedelta(days=all(passed))
+
+
+def _named_day(text: str, today: Callable[[], date], past: bool) -> date | None:
+    """The day that words such as "yesterday", "monday" or "last fri" name."""
+    if text in _DAYS_FROM_TODAY:
+        return today() + timedelta(days=_DAYS_FROM_TODAY[text])
+    which, _, word = text.rpartition(" ")
+    for number, weekday in enumerate(WEEKDAYS.split()):
+        if len(word) >= 3 and weekday.startswith(word) and which in ("", "last", "next"):
+            ahead = (number - today().isoweekday()) % 7
+            if which == "last":
+                return today() + timedelta(days=ahead - 7)
+            return today() + timedelta(days=-(-ahead % 7) if past and not which else ahead or 7)
+    return None
 
 
 def _read_clock(match: re.Match[str], value: str) -> time:

@@ -1,5 +1,6 @@
 """What every use case works with: one app's code and its database."""
 
+from copy import copy
 from typing import Any
 
 from tick import actions
@@ -28,10 +29,14 @@ class Context:
         self.db = db
         self.source = source  # None if workers must be forked from this process
         self.import_error = import_error  # why a stand-in takes the place of the app
+        self.inline = False  # in users' tests: every run happens in the caller's own process, however it was started
+        self.dry_run = False  # in users' tests: commands, requests, SQL and shell conditions are recorded and not run
         self._policies: dict[tuple[Any, ...], Spec] = {}
 
     def with_patience(self, seconds: float) -> "Context":
-        return Context(self.app, self.registry, self.db.with_patience(seconds), self.source, self.import_error)
+        other = copy(self)
+        other.db = self.db.with_patience(seconds)
+        return other
 
     def fingerprint(self) -> str | None:
         registry = self.registry
