@@ -109,7 +109,7 @@ class Spec:
 
     @property
     def one_off(self) -> bool:
-        return self.cron is None and self.every is None and not self.after
+        return self.cron is None and self.every is None and not (self.after or self.manual)
 
 
 class Task(NamedTuple):

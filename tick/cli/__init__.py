@@ -11,14 +11,19 @@ def main() -> NoReturn:
     gc.disable()
     from tick.cli import exits
 
-    words = sys.argv[1:]
+    code = run_command(sys.argv[1:])
+    exits.wind_up()
+    os._exit(code)
+
+
+def run_command(words: list[str]) -> int:
+    """Carries out a command line, and returns its exit code."""
+    from tick.cli import exits
+
     if words == ["run"] or (words[:2] == ["run", "--config"] and len(words) == 3):  # the crontab line needs no parser
         from tick.cli.tick_now import tick_now
 
-        code = exits.guarded(lambda: tick_now({"config": words[2]} if words[2:] else {}))
-    else:
-        from tick.cli.group import invoke
+        return exits.guarded(lambda: tick_now({"config": words[2]} if words[2:] else {}))
+    from tick.cli.group import invoke
 
-        code = exits.guarded(invoke)
-    exits.wind_up()
-    os._exit(code)
+    return exits.guarded(invoke)

@@ -1,16 +1,14 @@
 """Where a task may run: on which host, as which user, and under which of its group's locks."""
 
 import os
-import pwd
 
+from tick.config.accounts import own_account
 from tick.model import Spec
 
 
 def own_user() -> str | None:
-    try:
-        return pwd.getpwuid(os.geteuid()).pw_name if os.geteuid() else None
-    except KeyError:
-        return str(os.geteuid())
+    """None for root, which can become anyone."""
+    return own_account().name if os.geteuid() else None
 
 
 def is_for(spec: Spec, host: str, user: str | None) -> bool:
