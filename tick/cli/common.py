@@ -26,7 +26,7 @@ _SETTINGS = {
     "app": ("MODULE:NAME", "The app that declares actions and tasks."),
 }
 _STYLES = {"ok": "green", "running": "cyan"} | dict.fromkeys(
-    ("failed", "timeout", "lost", "invalid", "given_up"), "red"
+    ("failed", "timeout", "lost", "invalid", "given_up", "set_aside"), "red"
 )
 _MOST_STYLED = 500
 
@@ -98,6 +98,10 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], *, empt
         for line in first:
             table.add_row(*(Text(cell, _STYLES.get(cell, "")) for cell in line))
         Console().print(table)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def when(time: datetime | str | None, zone: str, now: datetime | None = None) -> str:

@@ -10,8 +10,11 @@ from tick.cli.common import settings_options
 _MODULES = {
     "run": ("run",),
     "runs": ("trigger", "retry", "cancel", "wake"),
-    "tasks": ("add", "edit", "rm", "pause", "resume", "disable", "silence"),
-    "reading": ("ls", "show", "log", "status", "next"),
+    "tasks": ("add", "edit", "rm", "pause", "resume", "disable"),
+    "ls_show": ("ls", "show"),
+    "log": ("log",),
+    "status": ("status", "silence"),
+    "next": ("next",),
     "database": ("init", "sync", "schema"),
     "serve": ("serve",),
     "install.command": ("install",),

@@ -13,12 +13,22 @@ import click
 from tick.admin.commands import Admin
 from tick.app import Tick
 from tick.cli import exits, loading
-from tick.cli.common import get_admin, get_app, given_settings, json_option, print_json, print_table, settings_options
+from tick.cli.common import (
+    counted,
+    get_admin,
+    get_app,
+    given_settings,
+    json_option,
+    print_json,
+    print_table,
+    settings_options,
+)
 from tick.cli.doctor.probe import missing_file
-from tick.cli.install.crontab_line import account, launch
 from tick.cli.private import private_file
 from tick.cli.text import one_line, printable
 from tick.config import options
+from tick.config.accounts import own_account
+from tick.config.crontab_line import launch
 from tick.config.urls import mask_url
 from tick.errors import Invalid
 from tick.importers import cronfile, crontab, fastway, transfer
@@ -51,10 +61,6 @@ def _destination(app: Tick, dry_run: bool) -> Admin | None:
     return app.admin
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def _summary(app: Tick, dry_run: bool, what: str, present: int) -> str:
     rest = f"; {present:,} already there" * bool(present)
     return f"{'Would import' if dry_run else 'Imported'} {what} into {app.settings.safe_url}{rest}."
@@ -83,9 +89,9 @@ def import_crontab(file: BinaryIO, dry_run: bool, as_json: bool, **flags: Any) -
         plan.notes.append("Debian's cron ignores a file in cron.d with a dot in its name, so these may never have run")
     if plan.tasks and (admin := _destination(app, dry_run)):
         plan = crontab.store(admin, plan, dry_run=dry_run)
-    found = launch(app.settings)
+    found = launch(app.settings, app.source)
     remaining = cronfile.without(text, plan.tasks)
-    if origin.user in (None, me := account()[0]):
+    if origin.user in (None, me := own_account().name):
         remaining = cronfile.with_line(remaining, found.line(None if origin.user else me))
     else:  # that line has this user's paths and settings
         plan.notes.append(f"the line that starts tick belongs in the crontab of {me}; `tick install --write` adds it")
@@ -103,7 +109,7 @@ def import_crontab(file: BinaryIO, dry_run: bool, as_json: bool, **flags: Any) -
     if as_json:
         print_json(report)
         return
-    added = _count(len(plan.tasks) - len(plan.present), "paused task")
+    added = counted(len(plan.tasks) - len(plan.present), "paused task")
     print(_summary(app, dry_run, added, len(plan.present)))
     _print_report(report, dry_run)
 
@@ -114,7 +120,7 @@ def _origin(path: Path, this_host: str, **flags: Any) -> crontab.Origin:
     if flags["hosts"] and flags["any_host"]:
         raise Invalid("give either --hosts or --any-host")
     # Root must not inherit someone's lines by reading them out of the spool.
-    owner = path.name if any(map(path.is_relative_to, _SPOOLS)) else account()[0]
+    owner = path.name if any(map(path.is_relative_to, _SPOOLS)) else own_account().name
     return crontab.Origin(
         user=None if flags["system"] else options.parse_option("user", flags["user"]) or owner,
         hosts=() if flags["any_host"] else options.parse_option("hosts", flags["hosts"]) or (this_host,),
@@ -158,7 +164,7 @@ def import_fastway(url: str, tz: str, dry_run: bool) -> None:
     found = taken = fastway.read(url, zone, app.settings.output_limit)
     if admin := _destination(app, dry_run):
         taken = fastway.store(admin, found, dry_run=dry_run)
-    what = f"{_count(len(taken.items), 'task')} and {_count(len(taken.history), 'run')}"
+    what = f"{counted(len(taken.items), 'task')} and {counted(len(taken.history), 'run')}"
     print(_summary(app, dry_run, what, len(found.items) - len(taken.items)))
     for values in (item.values for item in taken.items):
         waiting = "ready" if values["name"] in app.actions else "runs once the app registers this name"
@@ -179,7 +185,7 @@ def import_tasks(file: BinaryIO, replace: bool, dry_run: bool) -> None:
     written, present = len(found.rows), 0
     if admin := _destination(app, dry_run):
         written, present = transfer.store(admin, found, replace=replace, dry_run=dry_run)
-    print(_summary(app, dry_run, _count(written, "task"), present))
+    print(_summary(app, dry_run, counted(written, "task"), present))
 
 
 @click.command()
@@ -199,7 +205,7 @@ def export(file: str) -> None:
             raise Invalid(f"{file} is the database itself; name another file")
         with private_file(Path(file)) as stream:
             count, running = transfer.write(admin, stream)
-        print(f"Exported {_count(count, 'task')} to {file}.")
+        print(f"Exported {counted(count, 'task')} to {file}.")
     if running:
         exits.complain(
             f"warning: {one_line(', '.join(running[:5]))} was running, and would run that slot again where it is"

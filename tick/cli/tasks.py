@@ -2,17 +2,18 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from datetime import timedelta
 from typing import Any
 
 import click
 
 from tick.admin.commands import Admin
+from tick.admin.editing import CLEARLY_PAST
 from tick.cli import exits
-from tick.cli.common import F, get_admin, json_option, print_json, settings_options, when
-from tick.cli.install.crontab_line import crontab_line
+from tick.cli.common import F, counted, get_admin, json_option, print_json, settings_options, when
+from tick.cli.filters import failed_filter, failed_options, only_argument
 from tick.cli.text import one_line
 from tick.config import options
+from tick.config.crontab_line import crontab_line
 from tick.errors import Invalid, NotFound
 from tick.model import Task, TaskFilter, Values
 from tick.schedule.times import parse_zone
@@ -98,20 +99,20 @@ def add(name: str, as_json: bool, **flags: Any) -> None:
     """Add a task. One word after -- is a shell line; several are a list of arguments."""
     values = _values(flags, None)
     options.clean(values | {"name": name})  # a mistake should not leave a new, empty database behind
-    if not any(values.get(kind, "").strip() for kind in options.SCHEDULES):
-        raise Invalid("a task needs a schedule: --cron EXPR, --every 5m, --at TIME (or now), or --after TASK")
+    if not any(str(values.get(kind) or "").strip() for kind in options.SCHEDULES):
+        raise Invalid("a task needs a schedule: --cron EXPR, --every 5m, --at TIME (or now), --after TASK, or --manual")
     if "action" not in values:
         raise Invalid("a task needs something to run: --action NAME, or a command after --")
     admin = get_admin(create=True)
     task = admin.add(values | {"name": name})
     if not admin.context.knows(task.action):
         exits.complain(f"warning: this host does not know the action {task.action}; the task waits for one that does")
-    if task.one_off and task.next_run_at and task.next_run_at < admin.now() - timedelta(minutes=5):
+    if task.one_off and task.next_run_at and task.next_run_at < admin.now() - CLEARLY_PAST:
         exits.complain("warning: that time is in the past, so the next tick will run it")
     _confirm(admin, "Added", task, as_json)
     if not as_json:
         print(f"Database: {admin.context.settings.safe_url}")
-        print(f"Crontab:  {crontab_line(admin.context.settings)}")
+        print(f"Crontab:  {crontab_line(admin.context.settings, admin.context.source)}")
 
 
 @click.command()
@@ -133,12 +134,24 @@ def edit(name: str, reset: bool, as_json: bool, **flags: Any) -> None:
 
 
 @click.command()
-@click.argument("name")
+@click.argument("names", metavar="NAME | --failed [NAME]…", nargs=-1)
+@failed_options
+@json_option
 @settings_options
-def rm(name: str) -> None:
-    """Remove a task. Its history is kept."""
-    task = get_admin().remove(name)
-    print(f"Removed {task.name}." + (" The run that is going on will finish." if task.token else ""))
+def rm(names: Sequence[str], failed: bool, dry_run: bool, as_json: bool, **flags: Any) -> None:
+    """Remove a task or, with --failed, failed one-offs. History is kept."""
+    if failed:
+        admin = get_admin()
+        count = admin.remove_failed(failed_filter(admin, names, flags), dry_run=dry_run)
+        message = f"{'Would remove' if dry_run else 'Removed'} {counted(count, 'failed one-off')}."
+    else:
+        name = only_argument(names, "the name of one task", flags | {"dry_run": dry_run})
+        count, task = 1, get_admin().remove(name)
+        message = f"Removed {task.name}." + (" The run that is going on will finish." if task.token else "")
+    if as_json:
+        print_json({"count": count, "dry_run": dry_run})
+    else:
+        print(message)
 
 
 @click.command()
@@ -187,13 +200,3 @@ def resume(names: Sequence[str], everything: bool, category: str | None) -> None
 def disable(name: str) -> None:
     """Keep a task from running at all, even by hand."""
     print(f"Disabled {get_admin().set_mode(name, 'disabled').name}.")
-
-
-@click.command()
-@click.argument("duration", nargs=-1, required=True)
-@settings_options
-def silence(duration: Sequence[str]) -> None:
-    """Hold alerts back for a while, such as 2h. `off` ends that."""
-    admin, text = get_admin(), " ".join(duration)
-    until = admin.silence(0 if text.strip().lower() == "off" else text)
-    print(f"Alerts are held back until {when(until, admin.timezone)}." if until else "Alerts are sent again.")

@@ -13,7 +13,7 @@ from tick.admin.commands import Admin
 from tick.config import options
 from tick.errors import Conflict, Forbidden, Invalid
 from tick.importers.errors import refuse_if_any
-from tick.model import NAME_LIMIT, Changes, Task, TaskFilter
+from tick.model import NAME_LIMIT, Changes, Task
 from tick.registry import NEEDS_PERMISSION
 from tick.store import meta, tables, task_search, tasks
 from tick.store.database import Tx, writing
@@ -50,13 +50,10 @@ class Export:
 
 def write(admin: Admin, output: TextIO) -> tuple[int, list[str]]:
     """Writes every task, one to a line. Returns how many, and the names of those that were running."""
-    db, now = admin.context.db, admin.now()
-    ids = {
-        id for state in (None, "retired") for id in task_search.find_ids(db, TaskFilter(state=state), now, (), None, 0)
-    }
+    db = admin.context.db
     output.write(json.dumps({"format": FORMAT, "version": VERSION, "timezone": admin.timezone})[:-1] + ', "tasks": [')
     count, running = 0, []
-    for count, task in enumerate(tasks.stream(db, sorted(ids)), 1):
+    for count, task in enumerate(tasks.stream(db, task_search.all_ids(db)), 1):
         row = {name: value for name, blank in _DEFAULTS.items() if (value := getattr(task, name)) != blank}
         output.write(("\n" if count == 1 else ",\n") + json.dumps(row, default=_as_text))
         if task.token:

@@ -7,11 +7,18 @@ from typing import Any
 import sqlalchemy as sa
 
 from tick.errors import NotFound
-from tick.model import Run, RunFilter, Status
+from tick.model import Run, Status
 from tick.store import bulk
 from tick.store.database import Tx, reading, writing
 from tick.store.runs import RUN_COLUMNS
 from tick.store.tables import run
+
+_BRIEF = {
+    "params": sa.case((sa.func.length(run.c.params) < 2000, run.c.params)),
+    "output": sa.null().label("output"),
+    "result": sa.null().label("result"),
+    "error": sa.func.substr(run.c.error, 1, 300),
+}
 
 
 @writing
@@ -27,46 +34,13 @@ def get(tx: Tx, id: int) -> Run:
     return Run._make(rows[0])
 
 
-def _brief() -> list[Any]:
-    heavy = {
-        "params": sa.null(),
-        "output": sa.null(),
-        "result": sa.null(),
-        "error": sa.func.substr(run.c.error, 1, 300),
-    }
-    return [heavy[name].label(name) if name in heavy else run.c[name] for name in Run._fields]
-
-
 @reading
-def find(tx: Tx, wanted: RunFilter, limit: int, *, brief: bool = False) -> list[Run]:
-    """Runs, newest first. `brief` leaves out parameters, output and result, and all but the start of the error."""
-    conditions = [run.c[key] == value for key in ("task", "status", "host") if (value := getattr(wanted, key))]
-    if wanted.since:
-        conditions.append(run.c.started_at >= wanted.since)
-    if wanted.until:
-        conditions.append(run.c.started_at <= wanted.until)
-    if wanted.before:
-        edge = get(tx, wanted.before).started_at
-        conditions += [run.c.started_at <= edge, (run.c.started_at < edge) | (run.c.id < wanted.before)]
-    # Left to choose, SQLite and MySQL may walk a host's million runs in search of one task's ten.
-    rare = "task" if wanted.task else "status" if wanted.status and wanted.status != Status.OK else None
-    index = rare or ("host" if wanted.host else "status" if wanted.status else "time")
-    source = {
-        "sqlite": f"tick_run INDEXED BY tick_run_{index}",
-        "mysql": f"tick_run FORCE INDEX (tick_run_{index})",
-    }.get(tx.dialect, "tick_run")
-    ids = _newest_ids(tx, source, conditions, limit)
-    rows = tx.rows(sa.select(*(_brief() if brief else RUN_COLUMNS)).where(tx.among(run.c.id, ids)))
-    return sorted(map(Run._make, rows), key=lambda row: (row.started_at, row.id), reverse=True)
-
-
-def _newest_ids(tx: Tx, source: str, conditions: Sequence[sa.ColumnElement[bool]], limit: int) -> list[int]:
-    def unbound(element: Any, **_: Any) -> Any:
-        return sa.column(element.name, element.type) if isinstance(element, sa.Column) else None
-
-    where = [sa.sql.visitors.replacement_traverse(condition, {}, unbound) for condition in conditions]
-    query: sa.Select[Any] = sa.select(sa.column("id")).select_from(sa.text(source)).where(*where)
-    return tx.column(query.order_by(sa.column("started_at").desc(), sa.column("id").desc()).limit(limit))
+def by_ids(tx: Tx, ids: Sequence[int], *, brief: bool) -> list[Run]:
+    """Runs, newest first. `brief` leaves out output, result and long parameters, and all but the start of the error."""
+    columns = [_BRIEF.get(column.key, column) for column in RUN_COLUMNS] if brief else RUN_COLUMNS
+    queries = (sa.select(*columns).where(tx.among(run.c.id, some)) for some in bulk.chunks(ids, 5000))
+    found = (Run._make(row) for query in queries for row in tx.rows(query))
+    return sorted(found, key=lambda row: (row.started_at, row.id), reverse=True)
 
 
 @reading
@@ -78,10 +52,36 @@ def recent(tx: Tx, names: Sequence[str], count: int) -> dict[str, list[Run]]:
         latest = f"SELECT id FROM tick_run WHERE task = ? ORDER BY started_at DESC LIMIT {count:d}"
         union = " UNION ALL ".join(f"SELECT id FROM ({latest}) r{number}" for number in range(len(chunk)))
         ids += (id for (id,) in tx.sql(union, *chunk))
-    for some in bulk.chunks(ids, 5000):
-        for row in map(Run._make, tx.rows(sa.select(*_brief()).where(tx.among(run.c.id, some)))):
-            found[row.task].append(row)
-    return {name: sorted(rows, key=lambda row: row.started_at, reverse=True) for name, rows in found.items()}
+    for row in by_ids(tx, ids, brief=True):
+        found[row.task].append(row)
+    return found
+
+
+@reading
+def retries_of(tx: Tx, originals: Sequence[Run]) -> dict[int | None, int]:
+    """For each of these runs that an operator had run again, the id of the latest such run."""
+    found: dict[int | None, int] = {}
+    for some in bulk.chunks([row for row in originals if row.retry_at or row.options is not None], 1000):
+        later = tx.among(run.c.task, {row.task for row in some}), run.c.started_at >= min(r.started_at for r in some)
+        query = _by_task(run.c.retry_of, run.c.id).where(*later, tx.among(run.c.retry_of, {row.id for row in some}))
+        found.update(sorted(map(tuple, tx.rows(query))))
+    return found
+
+
+@reading
+def later_success(tx: Tx, original: Run) -> int | None:
+    """The id of a run that has since done the same work: the same slot or, of a one-off, the same parameters."""
+    if original.options is None:
+        same = run.c.scheduled_for == original.scheduled_for
+    else:
+        same = (run.c.action == original.action) & (run.c.params == original.params)
+    later = run.c.task == original.task, run.c.started_at >= original.started_at, run.c.status == Status.OK.value
+    query = _by_task(run.c.id).where(*later, run.c.id > original.id, same | (run.c.retry_of == original.id))
+    return next(iter(tx.column(query.order_by(run.c.started_at).limit(1))), None)
+
+
+def _by_task(*columns: sa.Column[Any]) -> sa.Select[Any]:
+    return sa.select(*columns).with_hint(run, "FORCE INDEX (tick_run_task)", "mysql")
 
 
 @reading

@@ -8,11 +8,14 @@ from flask.typing import ResponseReturnValue
 
 from tick.admin import views
 from tick.config import options
-from tick.errors import Invalid, NotFound
-from tick.web import auth, backend, forms, launch
-from tick.web.backend import admin, argument, number
+from tick.errors import Invalid, NeedsForce, NotFound
+from tick.model import RunFilter, TaskFilter
+from tick.web import api_filters, auth, backend, forms, launch
+from tick.web.api_filters import RUN_FILTERS, TASK_FILTERS
+from tick.web.backend import admin, argument, this_url
 
 MODES = {"pause": "paused", "resume": "auto", "disable": "disabled"}
+_PAGE = 50
 
 routes = Blueprint("api", __name__, url_prefix="/api")
 routes.before_request(auth.require_bearer)
@@ -29,8 +32,9 @@ def _body() -> dict[str, Any]:
     return body
 
 
-def _limit() -> int:
-    return number("limit", 50, 1, 500)
+def _arguments(*known: str) -> dict[str, Any]:
+    """Those of a POST, which may come in the query string or in a body."""
+    return api_filters.read(known, _body() if request.get_data().strip() else None)
 
 
 def _name(in_path: str) -> str:
@@ -39,13 +43,19 @@ def _name(in_path: str) -> str:
 
 
 def _started(run_id: int) -> ResponseReturnValue:
-    return views.run_view(admin().run(run_id)), 202, {"Location": url_for("api.run", run_id=run_id)}
+    return run(run_id), 202, {"Location": url_for("api.run", run_id=run_id)}
 
 
 @routes.get("/tasks")
 def tasks() -> ResponseReturnValue:
-    found, following = backend.page_of_tasks(_limit())
-    return {"tasks": list(map(admin().view, found)), "next": following}
+    given = api_filters.read((*TASK_FILTERS, "limit", "offset"))
+    limit, offset = given.pop("limit", _PAGE), given.pop("offset", 0)
+    found = list(admin().tasks(TaskFilter(**given), limit=limit + 1, offset=offset))
+    return {
+        "tasks": list(map(admin().view, found[:limit])),
+        "next": this_url(offset=offset + limit) if len(found) > limit else None,
+        "previous": this_url(offset=max(offset - limit, 0)) if offset else None,
+    }
 
 
 @routes.post("/tasks")
@@ -57,12 +67,14 @@ def create() -> ResponseReturnValue:
 @routes.get("/tasks/<anything:name>")
 def task(name: str) -> ResponseReturnValue:
     found = admin().task(_name(name))
-    return admin().view(found) | {"explanation": admin().explain(found)}
+    return admin().view(found) | {"explanation": admin().explain(found), "snapshot": admin().snapshot(found)}
 
 
 @routes.patch("/tasks/<anything:name>")
 def edit(name: str) -> ResponseReturnValue:
-    return admin().view(admin().edit(_name(name), _body()))
+    given = _body()
+    seen = given.pop("seen", None)
+    return admin().view(admin().edit(_name(name), given, seen=seen))
 
 
 @routes.delete("/tasks/<anything:name>")
@@ -96,20 +108,53 @@ def enqueue() -> ResponseReturnValue:
     return {"name": name}, 201, {"Location": url_for("api.task", name=name)}
 
 
+@routes.get("/failed")
+def failure_groups() -> ResponseReturnValue:
+    given = api_filters.read((*TASK_FILTERS, "limit"))
+    limit = given.pop("limit", _PAGE)
+    groups = admin().failure_groups(TaskFilter(**given), limit=limit + 1)
+    shown = [group._asdict() | {"last_at": views.iso(group.last_at)} for group in groups[:limit]]
+    return {"groups": shown, "more": len(groups) > limit}
+
+
+@routes.post("/failed/<any(retry, remove):verb>")
+def act_on_failed(verb: str) -> ResponseReturnValue:
+    given = _arguments(*TASK_FILTERS, "dry_run")
+    dry_run = given.pop("dry_run", False)
+    act_on = admin().retry_failed if verb == "retry" else admin().remove_failed
+    return {"count": act_on(TaskFilter(**given), dry_run=dry_run), "dry_run": dry_run}
+
+
 @routes.get("/runs")
 def runs() -> ResponseReturnValue:
-    found, following = backend.page_of_runs(_limit(), brief=False)
-    return {"runs": list(map(views.run_view, found)), "next": following}
+    given = api_filters.read((*RUN_FILTERS, "limit"))
+    limit = given.pop("limit", _PAGE)
+    page = admin().run_page(RunFilter(**given), limit=limit)
+    return {
+        "runs": admin().run_views(page.runs),
+        "next": this_url(before=page.older, after=None) if page.older else None,
+        "previous": this_url(after=page.newer, before=None) if page.newer else None,
+        "searched_to": views.iso(page.searched_to),
+    }
 
 
 @routes.get("/runs/<int:run_id>")
-def run(run_id: int) -> ResponseReturnValue:
-    return views.run_view(admin().run(run_id))
+def run(run_id: int) -> dict[str, Any]:
+    return admin().run_views([admin().run(run_id)])[0]
 
 
 @routes.post("/runs/<int:run_id>/retry")
 def retry(run_id: int) -> ResponseReturnValue:
-    return _started(backend.retry(run_id))
+    try:
+        return _started(backend.retry(run_id, **_arguments("force")))
+    except NeedsForce as error:
+        raise NeedsForce(f'{error}; send {{"force": true}} if you want that') from None
+
+
+@routes.post("/runs/<int:run_id>/cancel")
+def cancel_run(run_id: int) -> ResponseReturnValue:
+    admin().cancel_run(run_id)
+    return {"cancelled": "running"}
 
 
 @routes.get("/actions")
