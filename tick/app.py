@@ -15,7 +15,7 @@ from tick.model import AppSource, Report
 from tick.registry import Registry
 
 if TYPE_CHECKING:  # importing an app should cost little: the store waits until the database is first used
-    from tick.admin.verbs import Admin
+    from tick.admin.commands import Admin
     from tick.tasks.context import Context
 
 _FROM_SETTINGS: Any = object()
@@ -97,7 +97,7 @@ class Tick(Registry):
     def admin(self) -> "Admin":
         """The operator's verbs: add, edit, trigger, status and the others."""
         from tick import runner
-        from tick.admin.verbs import Admin
+        from tick.admin.commands import Admin
 
         return Admin(self.open(), runner)
 
@@ -164,6 +164,9 @@ class Tick(Registry):
                 raise
             raise Unavailable(f"{error}. Your transaction may be in the way: call app.init() at start-up") from error
         return enqueue(context, self.action_name(action), many, given, connection=connection)
+
+    def _app(self) -> "Tick":
+        return self
 
     @property
     def _is_sqlite(self) -> bool:

@@ -2,19 +2,25 @@
 
 import inspect
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, Unpack, overload
 
 from tick.config import options as task_options
 from tick.errors import Invalid
+from tick.functions import Enqueuer, TaskFunction
 from tick.model import EVERY_HOST, Values
 
 if TYPE_CHECKING:
+    from tick.app import Tick
+    from tick.config.option_types import ScheduleOptions, TaskOptions
+    from tick.config.params import Parameters
     from tick.events import Event
 
+P = ParamSpec("P")
+R = TypeVar("R")
 F = TypeVar("F", bound=Callable[..., Any])
 E = TypeVar("E", bound="Event")
 Condition = Callable[[], Any] | str
@@ -24,10 +30,9 @@ BUILT_IN = ("command", "http", "sql", "upkeep")
 NEEDS_PERMISSION = ("command", "http", "sql")
 """Built-in actions whose parameters are code, and so may be stored only where `allow_commands` is on."""
 
-_INHERITED = (
-    *("priority", "timeout", "retries", "retry_delay", "on_lost", "lease", "hosts", "user", "group", "limit"),
-    *("rate", "concurrency", "alert_after", "warn_after", "plugin", "category"),
-)
+_NEED_A_SCHEDULE = frozenset({"params", "starts", "ends", "after_finish"})
+_OF_ITS_OWN_TASK = frozenset({*task_options.SCHEDULES, *_NEED_A_SCHEDULE, "mode", "jitter", "description"})
+"""On an action that has a schedule, these describe that task. All other options are defaults for every task."""
 
 
 @dataclass(frozen=True)
@@ -45,29 +50,37 @@ class Action:
     @cached_property
     def defaults(self) -> Values:
         """The options that every task of this action has unless it says otherwise."""
-        values = task_options.clean({name: self.options[name] for name in _INHERITED if name in self.options})
+        left_out = _OF_ITS_OWN_TASK if _has_schedule(self.options) else ()
+        values = task_options.clean({name: value for name, value in self.options.items() if name not in left_out})
         return {name: value for name, value in values.items() if value != (EVERY_HOST,)}
+
+    @property
+    def summary(self) -> str:
+        return str(self.options.get("description") or _summary(self.function) or "").partition("\n")[0]
+
+    @cached_property
+    def is_async(self) -> bool:
+        from tick.config.signatures import is_async
+
+        return is_async(self.function)
 
     @cached_property
     def signature(self) -> inspect.Signature:
         return inspect.signature(self.function) if self.function else inspect.Signature()
 
+    @cached_property
+    def parameters(self) -> "Parameters":
+        from tick.config.params import Parameters
+
+        return Parameters(self.name, self.function)
+
     def arguments(self, params: str) -> Mapping[str, Any]:
         """The keyword arguments for a row's parameters. Raises Unfit if other code might take them, else Invalid."""
-        try:
-            given = json.loads(params)
-        except ValueError as error:
-            raise Invalid(f"params: not valid JSON: {error}", "params") from None
-        if not isinstance(given, dict | None):
-            raise Invalid("params: not a JSON object", "params")
-        return given or {}
+        return self.parameters.load(params)
 
-    def check(self, params: Mapping[str, Any] | None) -> None:
-        try:
-            self.signature.bind(**(params or {}))
-        except TypeError as error:
-            takes = ", ".join(self.signature.parameters) or "no parameters"
-            raise Invalid(f"params: {error}; {self.name} takes {takes}", "params") from None
+    def check(self, params: Mapping[str, Any] | None, *, stored: bool = False) -> None:
+        """Raises Unfit unless the action takes these. With `stored`, it is as tolerant as `arguments`."""
+        self.parameters.dump(params, stored=stored)
 
 
 class Registry:
@@ -78,32 +91,34 @@ class Registry:
         self.actions: dict[str, Action] = {}
         self.declarations: dict[str, Values] = {}
         self.suppliers: dict[str, tuple[Supplier, Values]] = {}
+        self.renamed: dict[str, str] = {}  # the present name of an action or a task, by a former one
         self.observers: list[tuple[type[Event], Callable[[Any], object]]] = []
         self.start_hooks: list[Callable[[], object]] = []
         self.run_hooks: list[Callable[[], AbstractContextManager[Any]]] = []
+        self._names: dict[Hashable, str] = {}  # of actions, by function
         self._includers: list[Registry] = []
 
     @overload
-    def task(self, bare: F, /) -> F: ...
+    def task(self, bare: Callable[P, R], /) -> TaskFunction[P, R]: ...
     @overload
-    def task(
-        self, /, *, name: str | None = None, when: Condition | None = None, **options: Any
-    ) -> Callable[[F], F]: ...
-    def task(
-        self, bare: Any = None, /, *, name: str | None = None, when: Condition | None = None, **options: Any
-    ) -> Any:
-        """Registers a function as an action and, given `cron`, `every` or `after`, as a task of the same name."""
+    def task(self, /, **options: Unpack["TaskOptions"]) -> Callable[[Callable[P, R]], TaskFunction[P, R]]: ...
+    def task(self, bare: Any = None, /, **options: Any) -> Any:
+        """Registers a function as an action and, given a schedule, as a task of the same name."""
+        name, when, former = options.pop("name", None), options.pop("when", None), options.pop("renamed_from", None)
+        retry_on = _exception_classes(options.pop("retry_on", None))
 
-        def register(function: F) -> F:
+        def register(function: Any) -> Any:
             if not callable(function):
                 raise Invalid(f"task takes its options by name; write cron={function!r} or every={function!r}")
             if not (title := name or getattr(function, "__name__", None)):
                 raise Invalid(f"{function!r} has no name of its own; give name=")
             if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
                 raise Invalid(f"{title} is a generator, so calling it would run nothing")
-            summary = (getattr(function, "func", function).__doc__ or "").strip().partition("\n")[0]
-            values = self._values({"description": summary or None} | options)
-            self._register(Action(self._qualify(title), function, None, when, values), values)
+            values = self._values(options)
+            action = Action(self._qualify(title), function, None, when, values, None, retry_on)
+            self._register(action, {"description": summary} | values if (summary := _summary(function)) else values)
+            self._rename(former, action.name)
+            Enqueuer(self, self.action_name(function), {}).attach(function)
             return function
 
         return register if bare is None else register(bare)
@@ -111,41 +126,38 @@ class Registry:
     def command(
         self,
         name: str,
-        command: str | Sequence[str],
+        command: str | Sequence[object],
         *,
         cwd: object = None,
         env: Mapping[str, str] | None = None,
         env_file: object = None,
         run_env: bool = False,
-        user: str | None = None,
-        when: Condition | None = None,
-        **options: Any,
+        **options: Unpack["ScheduleOptions"],
     ) -> None:
         """Registers a shell line, or a list of arguments. What runs is taken from here, never from the database."""
+        when, former = options.pop("when", None), options.pop("renamed_from", None)
         command = command if isinstance(command, str) else [str(word) for word in command]
         paths = {key: str(path) for key, path in (("cwd", cwd), ("env_file", env_file)) if path}
-        arguments = {"command": command, "env": env, "run_env": run_env, "user": user, **paths}
-        values = self._values(options | {"user": user})
-        self._register(Action(self._qualify(name), None, arguments, when, values), values | {"command": command})
+        arguments = {"command": command, "env": env, "run_env": run_env, "user": options.get("user"), **paths}
+        name, values = self._qualify(name), self._values(options)
+        self._register(Action(name, None, arguments, when, values), values | {"command": command})
+        self._rename(former, name)
 
     def schedule(
-        self,
-        name: str,
-        action: str | Callable[..., Any],
-        params: Any = None,
-        *,
-        when: Condition | None = None,
-        **options: Any,
+        self, name: str, action: str | Callable[..., Any], params: Any = None, **options: Unpack["ScheduleOptions"]
     ) -> None:
         """Declares a further task for an action, with parameters and a schedule of its own."""
+        when, former = options.pop("when", None), options.pop("renamed_from", None)
         name, target, values = self._qualify(name), self.action_name(action), self._values(options)
-        if not any(kind in values for kind in task_options.SCHEDULES):
-            raise Invalid(f"{name} needs cron, every or after")
-        if target in NEEDS_PERMISSION or when:  # what is code stays here, and the row only names it
+        if not _has_schedule(values):
+            raise Invalid(f"{name} needs cron, every or after, or manual=True")
+        if target in NEEDS_PERMISSION or when:  # What is code stays here, and the row only names it.
             values = self.defaults(target) | values
-            self._register(Action(name, when=when, options=values, calls=(target, params or {})), values)
+            retry_on = self.actions[target].retry_on if target in self.actions else ()
+            self._register(Action(name, None, None, when, values, (target, params or {}), retry_on), values)
         else:
             self._declare(name, values | {"action": target, "params": params})
+        self._rename(former, name)
 
     def supplier(self, function: Supplier) -> Supplier:
         """Registers a function that returns tasks, as mappings of options. Every tick calls it."""
@@ -173,8 +185,10 @@ class Registry:
 
     def include(self, plugin: "Registry") -> None:
         """Adds all that a plugin declares, now or later."""
+        if self in plugin._includers:
+            return
         plugin._includers.append(self)
-        for table in ("actions", "declarations", "suppliers"):
+        for table in ("actions", "declarations", "suppliers", "renamed"):
             for name, value in getattr(plugin, table).items():
                 self._add(table, name, value)
         for table in ("observers", "start_hooks", "run_hooks"):
@@ -183,14 +197,36 @@ class Registry:
 
     def action_name(self, action: str | Callable[..., Any]) -> str:
         if isinstance(action, str):
-            return self._qualify(action) if self._qualify(action) in self.actions else action
-        for candidate in self.actions.values():
-            if candidate.function == action:
-                return candidate.name
+            name = self._qualify(action) if self._qualify(action) in self.actions else action
+            return self.renamed[name] if name not in self.actions and self.renamed.get(name) in self.actions else name
+        if name := self._names.get(_identity(action), ""):
+            return name
         raise Invalid(f"{getattr(action, '__name__', action)} is not an action; decorate it with @app.task()", "action")
 
     def defaults(self, action: str) -> Values:
         return self.actions[action].defaults if action in self.actions else {}
+
+    def parameters(self, action: str) -> "Parameters":
+        """What an action takes, as far as this code knows."""
+        from tick.config.params import of_unknown_action
+
+        return self.actions[action].parameters if action in self.actions else of_unknown_action()
+
+    def clean(self, values: Mapping[str, Any]) -> Values:
+        """Parses a task's options. Parameters may be Python's values, as the action's annotations ask for."""
+        action, params = values.get("action"), values.get("params")
+        if isinstance(action, str) and action not in BUILT_IN and params and isinstance(params, Mapping):
+            values = {**values, "params": self.parameters(action).plain(params)}
+        return task_options.clean(values)
+
+    def _app(self) -> "Tick":
+        """The app whose database this registry's functions are enqueued in."""
+        apps = {includer._app() for includer in self._includers}
+        if not apps:
+            raise Invalid(f"the plugin {self._plugin} is in no app, so it has no database; call app.include() first")
+        if len(apps) > 1:
+            raise Invalid(f"the plugin {self._plugin} is in {len(apps)} apps; choose one with app.enqueue(function, …)")
+        return apps.pop()
 
     def _qualify(self, name: str) -> str:
         return f"{self._plugin}.{name}" if self._plugin else name
@@ -199,6 +235,10 @@ class Registry:
         values = {task_options.option_name(key): value for key, value in options.items() if value is not None}
         if "at" in values:
             raise Invalid("at cannot be declared, since the task would come back after its run; enqueue it", "at")
+        if "action" in values:
+            raise Invalid("action cannot be declared here; app.schedule() gives an action a further task", "action")
+        if "manual" in values and not task_options.parse_option("manual", values["manual"]):
+            del values["manual"]
         if isinstance(after := values.get("after"), list | tuple) or callable(after):
             values["after"] = [self.action_name(parent) for parent in ([after] if callable(after) else after)]
         return values | ({"plugin": self._plugin} if self._plugin else {})
@@ -206,16 +246,29 @@ class Registry:
     def _register(self, action: Action, values: Values) -> None:
         if action.name in BUILT_IN:
             raise Invalid(f"{action.name!r} is the name of a built-in action; choose another with name=")
+        if not (scheduled := _has_schedule(values)):
+            _refuse_without_schedule(action.name, values)
         self._add("actions", task_options.parse_option("name", action.name), action)
-        if any(name in values for name in task_options.SCHEDULES):
+        if scheduled:
             self._declare(action.name, values | {"action": action.name})
 
     def _declare(self, name: str, values: Values) -> None:
         self._add("declarations", name, values | {"name": name})
 
+    def _rename(self, former: Any, name: str) -> None:
+        for each in [former] if isinstance(former, str) else former or ():
+            # A name with a dot is whole, so that a task can move from one plugin to another.
+            old = task_options.parse_option("name", each if "." in str(each) else self._qualify(each))
+            if old == name or old in self.renamed:
+                cause = "its own name" if old == name else f"also the former name of {self.renamed[old]}"
+                raise Invalid(f"{name}: renamed_from={each!r} is {cause}; remove it", "renamed_from")
+            self._add("renamed", old, name)
+
     def _add(self, table: str, name: str, value: object) -> None:
         if getattr(self, table).setdefault(name, value) is not value:
             raise Invalid(f"{name!r} is declared twice; give one of them another name")
+        if isinstance(value, Action) and value.function is not None:
+            self._names.setdefault(_identity(value.function), name)
         for includer in self._includers:
             includer._add(table, name, value)
 
@@ -233,9 +286,56 @@ class Plugin(Registry):
         self.name = name
 
 
+def _has_schedule(values: Mapping[str, Any]) -> bool:
+    return not values.keys().isdisjoint(task_options.SCHEDULES)
+
+
+def _refuse_without_schedule(name: str, values: Values) -> None:
+    idle = {*(_NEED_A_SCHEDULE & values.keys())}
+    if "hosts" in values and task_options.parse_option("hosts", values["hosts"]) == (EVERY_HOST,):
+        idle.add("hosts")
+    if idle:
+        option = min(idle)
+        raise Invalid(f"{name}: {option}={values[option]!r:.40} needs a schedule; give cron or every as well", option)
+
+
+def _identity(function: object) -> Hashable:
+    return function if inspect.ismethod(function) else id(function)  # Each look at a method makes a new object.
+
+
+def _summary(function: Any) -> str | None:
+    text = function and getattr(function, "func", function).__doc__
+    return text.strip().partition("\n")[0] if text else None
+
+
+def _exception_classes(given: Any) -> tuple[type[BaseException], ...]:
+    if given is None:
+        return ()
+    classes = tuple(given) if isinstance(given, list | tuple | set | frozenset) else (given,)
+    if not classes or not all(isinstance(each, type) and issubclass(each, BaseException) for each in classes):
+        raise Invalid(f"retry_on: {given!r:.60} is not an exception class, or a list of them", "retry_on")
+    return classes
+
+
 def fingerprint(*declared: object) -> str:
     """Identifies declarations as they were typed, the same in every process."""
     from hashlib import blake2b
 
-    text = json.dumps(declared, default=lambda value: sorted(value) if isinstance(value, set) else str(value))
+    try:
+        text = json.dumps(declared, default=_as_typed)
+    except TypeError:  # Some parameter has keys that JSON does not take.
+        text = json.dumps(_with_text_keys(declared), default=_as_typed)
     return blake2b(text.encode(), digest_size=16).hexdigest()
+
+
+def _as_typed(value: object) -> object:
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=str)
+    has_fields = hasattr(value, "__dataclass_fields__") or hasattr(value, "model_dump")
+    return _with_text_keys(vars(value)) if has_fields and hasattr(value, "__dict__") else str(value)
+
+
+def _with_text_keys(value: object) -> object:
+    if isinstance(value, Mapping):
+        return {str(key): _with_text_keys(item) for key, item in value.items()}
+    return [_with_text_keys(item) for item in value] if isinstance(value, list | tuple) else value

@@ -27,7 +27,7 @@ class Option(NamedTuple):
 
 OPTIONS = {f.name: Option(name=f.name, default=f.default, **f.metadata) for f in fields(Spec)}
 ALIASES = {"tz": "timezone", "every_seconds": "every"}
-SCHEDULES = ("cron", "every", "at", "after")
+SCHEDULES = ("cron", "every", "at", "after", "manual")
 TEXT_LIMIT = 10_000
 
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffd]")  # the last stands for bytes that are not UTF-8
@@ -50,9 +50,13 @@ def dump_params(params: Mapping[str, Any] | None) -> str | None:
         text = dump_json(dict(params))
     except (TypeError, ValueError, RecursionError) as error:
         raise Invalid(f"parameters must be JSON: {error}", "params") from None
+    refuse_large_params(text)
+    return text if params else None
+
+
+def refuse_large_params(text: str) -> None:
     if len(text) > PARAMS_LIMIT // 4 and (size := len(text.encode())) > PARAMS_LIMIT:
         raise Invalid(f"parameters are {size:,} bytes, over the limit of 1 MB; pass an id instead", "params")
-    return text if params else None
 
 
 def _load_json(text: Any) -> Any:
