@@ -41,7 +41,9 @@ class Tick(Registry):
             raise BadSettings("Tick(None): the database URL is missing; call Tick() to take it from the settings")
         if database_url is not _FROM_SETTINGS:
             settings["database_url"] = _url_text(database_url)
-        self.name: str | None = name or _module_name(sys._getframe(1).f_globals)
+        module = sys._getframe(1).f_globals
+        self.name: str | None = name or _module_name(module)
+        self.file = None if name else module.get("__file__")
         if not self.name.isprintable() or "/" in self.name or len(self.name) > 100:
             raise Invalid(f"the app's name {self.name!r} must be at most 100 characters, without a slash")
         self._config, self._overrides = config, settings

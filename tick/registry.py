@@ -2,7 +2,7 @@
 
 import inspect
 import json
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -46,6 +46,7 @@ class Action:
     options: Mapping[str, Any] = field(default_factory=dict)
     calls: tuple[str, Mapping[str, Any]] | None = None  # another action, with parameters from the code
     retry_on: tuple[type[BaseException], ...] = ()  # if any are given, other exceptions are not retried
+    renamed_from: tuple[str, ...] = ()  # it is registered under these former names too
 
     @cached_property
     def defaults(self) -> Values:
@@ -80,7 +81,10 @@ class Action:
 
     def check(self, params: Mapping[str, Any] | None, *, stored: bool = False) -> None:
         """Raises Unfit unless the action takes these. With `stored`, it is as tolerant as `arguments`."""
-        self.parameters.dump(params, stored=stored)
+        if self.name in BUILT_IN:  # Each of these checks its own values, and can say more about them.
+            self.parameters.check_names(params or {})
+        else:
+            self.parameters.dump(params, stored=stored)
 
 
 class Registry:
@@ -88,10 +92,10 @@ class Registry:
 
     def __init__(self, plugin: str | None = None) -> None:
         self._plugin = plugin
+        self.file: str | None = None  # of the module that an app is named after
         self.actions: dict[str, Action] = {}
         self.declarations: dict[str, Values] = {}
         self.suppliers: dict[str, tuple[Supplier, Values]] = {}
-        self.renamed: dict[str, str] = {}  # the present name of an action or a task, by a former one
         self.observers: list[tuple[type[Event], Callable[[Any], object]]] = []
         self.start_hooks: list[Callable[[], object]] = []
         self.run_hooks: list[Callable[[], AbstractContextManager[Any]]] = []
@@ -104,7 +108,8 @@ class Registry:
     def task(self, /, **options: Unpack["TaskOptions"]) -> Callable[[Callable[P, R]], TaskFunction[P, R]]: ...
     def task(self, bare: Any = None, /, **options: Any) -> Any:
         """Registers a function as an action and, given a schedule, as a task of the same name."""
-        name, when, former = options.pop("name", None), options.pop("when", None), options.pop("renamed_from", None)
+        name, when = options.pop("name", None), options.pop("when", None)
+        former = self.former_names(options.pop("renamed_from", None))
         retry_on = _exception_classes(options.pop("retry_on", None))
 
         def register(function: Any) -> Any:
@@ -115,9 +120,8 @@ class Registry:
             if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
                 raise Invalid(f"{title} is a generator, so calling it would run nothing")
             values = self._values(options)
-            action = Action(self._qualify(title), function, None, when, values, None, retry_on)
+            action = Action(self._qualify(title), function, None, when, values, None, retry_on, former)
             self._register(action, {"description": summary} | values if (summary := _summary(function)) else values)
-            self._rename(former, action.name)
             Enqueuer(self, self.action_name(function), {}).attach(function)
             return function
 
@@ -135,29 +139,27 @@ class Registry:
         **options: Unpack["ScheduleOptions"],
     ) -> None:
         """Registers a shell line, or a list of arguments. What runs is taken from here, never from the database."""
-        when, former = options.pop("when", None), options.pop("renamed_from", None)
+        when, former = options.pop("when", None), self.former_names(options.pop("renamed_from", None))
         command = command if isinstance(command, str) else [str(word) for word in command]
         paths = {key: str(path) for key, path in (("cwd", cwd), ("env_file", env_file)) if path}
         arguments = {"command": command, "env": env, "run_env": run_env, "user": options.get("user"), **paths}
         name, values = self._qualify(name), self._values(options)
-        self._register(Action(name, None, arguments, when, values), values | {"command": command})
-        self._rename(former, name)
+        self._register(Action(name, None, arguments, when, values, renamed_from=former), values | {"command": command})
 
     def schedule(
         self, name: str, action: str | Callable[..., Any], params: Any = None, **options: Unpack["ScheduleOptions"]
     ) -> None:
         """Declares a further task for an action, with parameters and a schedule of its own."""
-        when, former = options.pop("when", None), options.pop("renamed_from", None)
+        when, former = options.pop("when", None), self.former_names(options.pop("renamed_from", None))
         name, target, values = self._qualify(name), self.action_name(action), self._values(options)
         if not _has_schedule(values):
-            raise Invalid(f"{name} needs cron, every or after, or manual=True")
+            raise Invalid(f"{name} needs cron, every, after or manual")
         if target in NEEDS_PERMISSION or when:  # What is code stays here, and the row only names it.
             values = self.defaults(target) | values
             retry_on = self.actions[target].retry_on if target in self.actions else ()
-            self._register(Action(name, None, None, when, values, (target, params or {}), retry_on), values)
+            self._register(Action(name, None, None, when, values, (target, params or {}), retry_on, former), values)
         else:
-            self._declare(name, values | {"action": target, "params": params})
-        self._rename(former, name)
+            self._declare(name, values | {"action": target, "params": params}, former)
 
     def supplier(self, function: Supplier) -> Supplier:
         """Registers a function that returns tasks, as mappings of options. Every tick calls it."""
@@ -188,7 +190,7 @@ class Registry:
         if self in plugin._includers:
             return
         plugin._includers.append(self)
-        for table in ("actions", "declarations", "suppliers", "renamed"):
+        for table in ("actions", "declarations", "suppliers"):
             for name, value in getattr(plugin, table).items():
                 self._add(table, name, value)
         for table in ("observers", "start_hooks", "run_hooks"):
@@ -198,7 +200,7 @@ class Registry:
     def action_name(self, action: str | Callable[..., Any]) -> str:
         if isinstance(action, str):
             name = self._qualify(action) if self._qualify(action) in self.actions else action
-            return self.renamed[name] if name not in self.actions and self.renamed.get(name) in self.actions else name
+            return self.actions[name].name if name in self.actions else name
         if name := self._names.get(_identity(action), ""):
             return name
         raise Invalid(f"{getattr(action, '__name__', action)} is not an action; decorate it with @app.task()", "action")
@@ -218,6 +220,16 @@ class Registry:
         if isinstance(action, str) and action not in BUILT_IN and params and isinstance(params, Mapping):
             values = {**values, "params": self.parameters(action).plain(params)}
         return task_options.clean(values)
+
+    def former_names(self, given: Any) -> tuple[str, ...]:
+        """The names in a `renamed_from`. One with a dot is whole, so that a task can move between plugins."""
+        if given is None:
+            return ()
+        names = [given] if isinstance(given, str) else given
+        if not isinstance(names, Collection) or not all(isinstance(name, str) and name.strip() for name in names):
+            raise Invalid(f"renamed_from: {given!r:.60} is not a name, or a list of names", "renamed_from")
+        cleaned = (task_options.parse_option("name", name) for name in names)
+        return tuple(sorted(name if "." in name else self._qualify(name) for name in cleaned))
 
     def _app(self) -> "Tick":
         """The app whose database this registry's functions are enqueued in."""
@@ -244,31 +256,23 @@ class Registry:
         return values | ({"plugin": self._plugin} if self._plugin else {})
 
     def _register(self, action: Action, values: Values) -> None:
-        if action.name in BUILT_IN:
-            raise Invalid(f"{action.name!r} is the name of a built-in action; choose another with name=")
+        if taken := {action.name, *action.renamed_from}.intersection(BUILT_IN):
+            raise Invalid(f"{min(taken)!r} is the name of a built-in action; choose another with name=")
         if not (scheduled := _has_schedule(values)):
             _refuse_without_schedule(action.name, values)
-        self._add("actions", task_options.parse_option("name", action.name), action)
+        for name in (task_options.parse_option("name", action.name), *action.renamed_from):
+            self._add("actions", name, action)
         if scheduled:
-            self._declare(action.name, values | {"action": action.name})
+            self._declare(action.name, values | {"action": action.name}, action.renamed_from)
 
-    def _declare(self, name: str, values: Values) -> None:
-        self._add("declarations", name, values | {"name": name})
-
-    def _rename(self, former: Any, name: str) -> None:
-        for each in [former] if isinstance(former, str) else former or ():
-            # A name with a dot is whole, so that a task can move from one plugin to another.
-            old = task_options.parse_option("name", each if "." in str(each) else self._qualify(each))
-            if old == name or old in self.renamed:
-                cause = "its own name" if old == name else f"also the former name of {self.renamed[old]}"
-                raise Invalid(f"{name}: renamed_from={each!r} is {cause}; remove it", "renamed_from")
-            self._add("renamed", old, name)
+    def _declare(self, name: str, values: Values, former: Sequence[str]) -> None:
+        self._add("declarations", name, values | {"name": name} | ({"renamed_from": list(former)} if former else {}))
 
     def _add(self, table: str, name: str, value: object) -> None:
         if getattr(self, table).setdefault(name, value) is not value:
             raise Invalid(f"{name!r} is declared twice; give one of them another name")
         if isinstance(value, Action) and value.function is not None:
-            self._names.setdefault(_identity(value.function), name)
+            self._names.setdefault(_identity(value.function), value.name)
         for includer in self._includers:
             includer._add(table, name, value)
 

@@ -186,6 +186,9 @@ def check(values: Values) -> Spec:
         raise Invalid(f"{given[0]} and {given[1]} are both given; a task has one schedule", given[1])
     if spec.after_finish and not spec.every:
         raise Invalid("after_finish applies only to an interval; give every as well", "after_finish")
+    for name in ("starts", "ends"):
+        if values.get(name) and not (spec.cron or spec.every):
+            raise Invalid(f"{name} applies to a cron expression or an interval; give one, or at for a one-off", name)
     if spec.limit != 1 and not spec.group:
         raise Invalid("limit applies to a group; give group as well", "limit")
     if spec.hosts == (EVERY_HOST,) and not (spec.cron or spec.every):
@@ -196,7 +199,9 @@ def check(values: Values) -> Spec:
 def merge(values: Values, edits: Values) -> Values:
     """Lays edits over a task's values. A new schedule replaces the old one, of whichever kind."""
     if any(edits.get(name) for name in SCHEDULES):
-        replaced = SCHEDULES if edits.get("every") else (*SCHEDULES, "after_finish")
+        replaced = {*SCHEDULES} if edits.get("every") else {*SCHEDULES, "after_finish"}
+        if not (edits.get("every") or edits.get("cron")):
+            replaced |= {"starts", "ends"}
         values = {name: value for name, value in values.items() if name not in replaced}
     return values | edits
 
@@ -207,7 +212,8 @@ def to_columns(values: Values) -> Changes:
     rest = {name: value for name, value in sorted(values.items()) if not OPTIONS[name].column and name != "at"}
     return columns | {
         "params": dump_params(columns["params"]),
-        "after_tasks": dump_json(columns["after_tasks"]) if columns["after_tasks"] else None,
+        # An empty list tells SQL that a manual task is no one-off.
+        "after_tasks": dump_json(columns["after_tasks"]) if columns["after_tasks"] or values.get("manual") else None,
         "hosts": ",".join(columns["hosts"]) or None,
         "options": dump_json(rest) if rest else None,
     }

@@ -93,7 +93,9 @@ class Parameter:
         """What the text may mean, as JSON, the likeliest first."""
         with suppress(ValueError, RecursionError):
             if "any" in self._kinds or not isinstance(json.loads(text), str | None):
-                yield json.dumps(json.loads(text, parse_constant=int)).encode() if self._type.is_plain else text.encode()
+                yield (
+                    json.dumps(json.loads(text, parse_constant=int)).encode() if self._type.is_plain else text.encode()
+                )
         yield json.dumps(text).encode()
         word = text.strip()
         yield json.dumps(word).encode()
@@ -105,11 +107,9 @@ class Parameter:
 
 def _values(info: Any) -> list[Any]:
     """All that a type can hold, if that is a short list."""
-    return {
-        "BoolType": lambda: [True, False],
-        "LiteralType": lambda: list(info.values),
-        "EnumType": lambda: [member.value for member in info.cls],
-    }.get(type(info).__name__, list)()
+    if type(info).__name__ == "EnumType":
+        return [member.value for member in info.cls]
+    return [True, False] if type(info).__name__ == "BoolType" else list(getattr(info, "values", ()))
 
 
 def _describe(info: Any) -> tuple[str, str]:

@@ -42,9 +42,10 @@ def _simplify(value: Any) -> Any:
         return str(value)
     if isinstance(value, str):  # msgspec takes no subclasses, such as Django's SafeString or numpy's float64.
         return "".join(value)
-    for plain, base in ((int, int), (float, float), (dict, Mapping)):
-        if isinstance(value, base):
-            return plain(value)  # type: ignore[call-overload,unused-ignore]
+    if isinstance(value, int | float):
+        return int(value) if isinstance(value, int) else float(value)
+    if isinstance(value, Mapping):
+        return dict(value)
     raise TypeError(f"JSON cannot hold a {type(value).__name__}")
 
 
@@ -93,7 +94,9 @@ class ParamType:
 
     def __init__(self, annotation: Any) -> None:
         # msgspec refuses unions that JSON cannot tell apart, such as `str | Path`. Their members are tried in turn.
-        members = typing.get_args(annotation) if typing.get_origin(annotation) in (typing.Union, types.UnionType) else ()
+        members = (
+            typing.get_args(annotation) if typing.get_origin(annotation) in (typing.Union, types.UnionType) else ()
+        )
         whole = _supported(annotation)
         self._options = whole or [option for each in members or [Any] for option in _supported(each) or _supported(Any)]
         self.is_foreign = not whole and isinstance(annotation, type) and not issubclass(annotation, Collection)
@@ -251,7 +254,9 @@ def _children(given: Any, arrived: Any, info: kinds.Type) -> Iterator[tuple[Any,
         before, after = _fields(given), _fields(arrived)
         if dropped := before.keys() - after.keys() - {field.encode_name for field in info.fields}:
             raise Invalid(f"{min(map(str, dropped))} would be dropped, since {info.cls.__name__} has no such field")
-        yield from ((before[f.name], after[f.name], f.type) for f in info.fields if f.name in before and f.name in after)
+        yield from (
+            (before[f.name], after[f.name], f.type) for f in info.fields if f.name in before and f.name in after
+        )
 
 
 def _fields(record: Any) -> Mapping[str, Any]:

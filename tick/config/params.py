@@ -1,8 +1,8 @@
-"""An action's parameters, between Python's values and the JSON of a row. msgspec is imported only once there are any."""
+"""An action's parameters, between Python's values and the JSON of a row. msgspec is imported at their first use."""
 
 import inspect
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, cached_property
 from types import ModuleType
@@ -61,16 +61,13 @@ class Parameters:
             if not self._is_supplied(name):
                 yield Parameter(name, self._types[name], name in self._required, each.default, each.annotation)
 
-    def __len__(self) -> int:
-        return sum(1 for _ in self)
-
     @cached_property
     def _types(self) -> dict[str, "ParamType"]:
         return {name: self._type(each) for name, each in self._named.items()}
 
     @cached_property
     def _other_type(self) -> "ParamType | None":
-        return self._others and self._type(self._others)
+        return self._type(self._others) if self._others else None
 
     def _type(self, parameter: inspect.Parameter) -> "ParamType":
         assert self._function
@@ -118,15 +115,25 @@ class Parameters:
             for name, raw in _types().split(text).items():
                 kind = types.get(name) or self._other_type
                 if kind is None:
-                    raise UnfitParameter(f"got an unexpected keyword argument {name!r}; {self._takes()}", name)
+                    raise self._unexpected(name)
                 try:
                     arguments[name] = kind.decode(raw)
                 except Exception:
                     arguments[name] = self._read(name, kind, raw, stored)
         if not arguments.keys() >= self._required:
-            name = next(name for name in self._without_default if name in self._required - arguments.keys())
-            raise UnfitParameter(f"missing a required argument: {name!r}; {self._takes()}", name)
+            self.check_names(arguments)
         return arguments
+
+    def check_names(self, given: Collection[str]) -> None:
+        for name in given:
+            if name not in self._named and not self._others:
+                raise self._unexpected(name)
+        for name in self._without_default:
+            if name in self._required and name not in given:
+                raise UnfitParameter(f"missing a required argument: {name!r}; {self._takes()}", name)
+
+    def _unexpected(self, name: str) -> Unfit:
+        return UnfitParameter(f"got an unexpected keyword argument {name!r}; {self._takes()}", name)
 
     def _read(self, name: str, kind: "ParamType", raw: Any, stored: bool) -> Any:
         try:
