@@ -1,66 +1,157 @@
-"""The queries behind the judgement of health."""
+"""The queries behind the judgement of health.
 
-from collections.abc import Collection
+Every tick with alerts asks them, so they are plain SQL. None reads parameters, or a one-off that is not yet due.
+"""
+
+from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
+from typing import Any, NamedTuple
 
-import sqlalchemy as sa
-
-from tick.model import FAILURES, Hold, Task
+from tick.model import FAILURES, Hold, Host, Task
 from tick.store import idle_check
-from tick.store.database import Tx, reading
+from tick.store.database import Tx, plain_reading
 from tick.store.lanes import RECURRING_LANES, Lane
-from tick.store.tables import run, task
-from tick.store.tasks import ONE_OFF, PAGE, by_ids, is_overdue
+
+_TIMES = ("next_run_at", "slot_at", "held_since", "last_run_at", "last_success_at", "last_slot_at", "claimed_at")
+_TIME_PLACES = [Task._fields.index(name) for name in _TIMES]
+_LARGE = ("params", "declared", "checkpoints", "description")
+_COLUMNS = ", ".join("NULL" if name in _LARGE else name for name in Task._fields)
+_RECURRING = f"lane BETWEEN {Lane.SUSPECT:d} AND {RECURRING_LANES[-1]:d}"
+_MOST_VALUES = 500
 
 
-@reading
-def troubled(tx: Tx, claimed_before: datetime) -> list[Task]:
-    """Tasks that are invalid, given up, failing or running, or that depend on others: a thousand of each at most."""
-    kinds = {
-        "held": task.c.hold.in_([Hold.INVALID.value, Hold.GIVEN_UP.value]),
-        "running": task.c.claimed_at < claimed_before,
-        "failing": (task.c.streak > 0) & (task.c.mode == "auto") & (task.c.lane != Lane.RETIRED),
-        "waiting": task.c.hold == Hold.WAITING.value,
-    }
-    kind = sa.case(*((condition, name) for name, condition in kinds.items()))
-    ids: dict[str, list[int]] = {name: [] for name in kinds}
-    for id, name in tx.rows(sa.select(task.c.id, kind).where(sa.or_(*kinds.values()))):
-        ids[name].append(id)
-    return [t for group in ids.values() for t in by_ids(tx, sorted(group)[:PAGE])]
+class Backlog(NamedTuple):
+    """Due tasks that wait for the same reason."""
+
+    size: int
+    since: datetime
+    example: Task
 
 
-@reading
-def due_by_action(tx: Tx, actions: Collection[str], now: datetime) -> list[tuple[str, int, str]]:
-    """For each of these actions that has due tasks: how many, and the name of one."""
-    query = sa.select(task.c.action, sa.func.count(), sa.func.min(task.c.name))
-    query = query.where(is_overdue(now), tx.among(task.c.action, actions)).group_by(task.c.action)
-    return list(map(tuple, tx.rows(query)))
+class Failures(NamedTuple):
+    """The failed one-offs of one action."""
+
+    total: int
+    recent: int
+    latest_at: datetime | None
+    example: Task
 
 
-@reading
-def overdue(tx: Tx, late: datetime, except_actions: Collection[str], limit: int) -> tuple[int, list[Task]]:
-    # With its lanes named, the index leads to the overdue rows alone.
-    lanes = [lane for lane, head in idle_check.heads(tx).items() if head and head < late]
-    conditions = (task.c.lane.in_(lanes), is_overdue(late), ~tx.among(task.c.action, except_actions))
-    first = tx.column(sa.select(task.c.id).where(*conditions).order_by(task.c.lane, task.c.next_run_at).limit(limit))
-    total = len(first) if len(first) < limit else tx.scalar(sa.select(sa.func.count()).where(*conditions))
-    return total, by_ids(tx, first)
+def _quoted(words: Iterable[str]) -> str:
+    return ", ".join(f"'{word}'" for word in sorted(words))
 
 
-@reading
+def _tasks(tx: Tx, condition: str, *values: Any) -> list[Task]:
+    """Tasks without their large columns."""
+    found = []
+    for row in map(list, tx.sql(f"SELECT {_COLUMNS} FROM tick_task WHERE {condition}", *values)):
+        for place in _TIME_PLACES:
+            row[place] = tx.time(row[place])
+        found.append(Task._make(row))
+    return found
+
+
+def _tasks_by(tx: Tx, column: str, values: Sequence[Any]) -> dict[Any, Task]:
+    chunks = (values[at : at + _MOST_VALUES] for at in range(0, len(values), _MOST_VALUES))
+    found = (task for chunk in chunks for task in _tasks(tx, f"{column} IN ({', '.join('?' * len(chunk))})", *chunk))
+    return {getattr(task, column): task for task in found}
+
+
+@plain_reading
+def named(tx: Tx, names: Collection[str]) -> dict[str, Task]:
+    return _tasks_by(tx, "name", list(names))
+
+
+@plain_reading
+def hosts(tx: Tx) -> list[Host]:
+    """The latest tick of each host, app and trigger, the newest first."""
+    columns = "host, app, started_by, last_tick_at, gap, behind_since, unknown_actions"
+    rows = map(Host._make, tx.sql(f"SELECT {columns} FROM tick_host ORDER BY last_tick_at DESC"))
+    return [
+        row._replace(last_tick_at=tx.time(row.last_tick_at), behind_since=tx.time(row.behind_since)) for row in rows
+    ]
+
+
+@plain_reading
+def troubled(tx: Tx, latest_outcomes: int) -> list[Task]:
+    """Tasks that are held for a fault, wait for others or run, or that recur and failed in their latest outcomes."""
+    failed = f"(streak > 0 OR (recent & {2**latest_outcomes - 1:d}) <> 0)"
+    held = _quoted([Hold.INVALID, Hold.GIVEN_UP, Hold.SET_ASIDE, Hold.WAITING])
+    found = _tasks(tx, f"hold IN ({held})")
+    found += _tasks(tx, f"hold IN ({_quoted([Hold.ENDED, Hold.MANUAL])}) AND {failed}")
+    found += _tasks(tx, f"{_RECURRING} AND (token IS NOT NULL OR {failed})")
+    # No index holds claims, so history leads to the other tasks that are running.
+    running = tx.sql("SELECT DISTINCT task_id FROM tick_run WHERE status = 'running' AND task_id IS NOT NULL")
+    found += _tasks_by(tx, "id", [id for (id,) in running]).values()
+    return sorted({task.id: task for task in found}.values(), key=lambda task: task.id)
+
+
+@plain_reading
+def backlogs(tx: Tx, due_by: datetime, most_named: int, actions: Collection[str] | None = None) -> list[Backlog]:
+    """Unclaimed tasks that were due by then. Each recurring one stands alone, unless there are over `most_named`."""
+    # With its lanes named, the index leads to the due rows alone.
+    lanes = [lane for lane, head in idle_check.heads(tx).items() if lane >= Lane.SUSPECT and head and head <= due_by]
+    if not lanes:
+        return []
+    due = f"FROM tick_task WHERE lane IN ({', '.join(map(str, lanes))}) AND next_run_at <= ? AND token IS NULL"
+    if actions is not None:
+        due += f" AND action IN ({', '.join('?' * len(actions))})"
+    values, alike = (due_by, *(actions or ())), "action, limit_group, hosts, run_as"
+    if len(tx.sql(f"SELECT 1 {due} AND {_RECURRING} LIMIT {most_named + 1:d}", *values)) <= most_named:
+        alike += f", CASE WHEN {_RECURRING} THEN id END"
+    groups = tx.sql(f"SELECT COUNT(*), MIN(next_run_at), MIN(id) {due} GROUP BY {alike} ORDER BY 2, 3", *values)
+    examples = _tasks_by(tx, "id", [id for _, _, id in groups])
+    return [Backlog(size, tx.time(since), examples[id]) for size, since, id in groups if id in examples]
+
+
+@plain_reading
+def rates_in_use(tx: Tx, since: datetime) -> set[str]:
+    """The rates that have allowed a start since then, or do not allow one yet."""
+    micros = int(since.timestamp() * 1_000_000)
+    return {name for (name,) in tx.sql("SELECT name FROM tick_rate WHERE next_start > ?", micros)}
+
+
+@plain_reading
+def any_failed_since(tx: Tx, since: datetime) -> bool:
+    recent = f"lane = {Lane.RESTING:d} AND next_run_at >= ? AND hold = '{Hold.FAILED}'"
+    return bool(tx.sql(f"SELECT 1 FROM tick_task WHERE {recent} ORDER BY lane, next_run_at LIMIT 1", since))
+
+
+@plain_reading
+def failures(tx: Tx, recent_since: datetime) -> list[Failures]:
+    counts = "COUNT(*), COUNT(CASE WHEN held_since >= ? THEN 1 END), MAX(held_since)"
+    example = "COALESCE(MAX(CASE WHEN held_since >= ? THEN id END), MAX(id))"
+    query = f"SELECT {counts}, {example} FROM tick_task WHERE hold = '{Hold.FAILED}' GROUP BY action"
+    groups = tx.sql(query, recent_since, recent_since)
+    examples = _tasks_by(tx, "id", [id for *_, id in groups])
+    return [Failures(total, recent, tx.time(at), examples[id]) for total, recent, at, id in groups if id in examples]
+
+
+@plain_reading
+def unrecovered(tx: Tx, before: datetime) -> list[tuple[str, datetime]]:
+    """Each host with leases that should have been recovered by then, and since when."""
+    due = "COALESCE(take_at, expires_at)"
+    rows = tx.sql(f"SELECT host, MIN({due}) FROM tick_lease WHERE {due} <= ? GROUP BY host", before)
+    return [(host, tx.time(since)) for host, since in rows]
+
+
+@plain_reading
+def host_of(tx: Tx, token: str) -> str | None:
+    """Where the tick with this token runs, unless it has gone silent."""
+    rows = tx.sql("SELECT host FROM tick_lease WHERE token = ? AND dead = 0 AND expires_at > ?", token, tx.now())
+    return rows[0][0] if rows else None
+
+
+@plain_reading
 def schedules(tx: Tx) -> list[tuple[str | None, int | None, int, str]]:
     """Each cron expression and interval of the active tasks: how many have it, and the name of one."""
-    query = sa.select(task.c.cron, task.c.every_seconds, sa.func.count(), sa.func.min(task.c.name))
-    query = query.where(task.c.lane.between(Lane.SUSPECT, RECURRING_LANES[-1]), ~ONE_OFF)
-    return list(map(tuple, tx.rows(query.group_by(task.c.cron, task.c.every_seconds).limit(2 * PAGE))))
+    query = f"SELECT cron, every_seconds, COUNT(*), MIN(name) FROM tick_task WHERE {_RECURRING}"
+    return list(map(tuple, tx.sql(f"{query} GROUP BY cron, every_seconds")))
 
 
-_BAD = sorted(status.value for status in FAILURES)
-
-
-@reading
-def abandoned(tx: Tx, since: datetime) -> list[tuple[str, int, int]]:
-    """For each action with one-offs that failed for good: how many, and the id of the latest."""
-    query = sa.select(run.c.action, sa.func.count(), sa.func.max(run.c.id)).group_by(run.c.action).limit(100)
-    final = (run.c.options.is_not(None), run.c.retry_at.is_(None))
-    return list(map(tuple, tx.rows(query.where(run.c.status.in_(_BAD), run.c.started_at >= since, *final))))
+@plain_reading
+def failed_output(tx: Tx, task: str) -> str | None:
+    """The output of the latest failure among a task's last few runs."""
+    latest = tx.sql("SELECT id, status FROM tick_run WHERE task = ? ORDER BY started_at DESC, id DESC LIMIT 32", task)
+    id = next((id for id, status in latest if status in FAILURES), 0)
+    return next((output for (output,) in tx.sql("SELECT output FROM tick_run WHERE id = ?", id)), None)

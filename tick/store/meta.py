@@ -1,28 +1,16 @@
-"""The small tables: switches, each host's latest tick, the fingerprints seen, and the alerts sent."""
+"""The small tables: switches, throttles, revoked logins, and the fingerprints seen."""
 
-from collections.abc import Sequence
 from datetime import datetime
-from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from tick.model import Host
 from tick.store import bulk
 from tick.store.check_in import CONTEST
 from tick.store.database import Database, Tx, reading, writing
 from tick.store.idle_check import read_meta, upsert
-from tick.store.tables import alert, host, meta, version_seen
+from tick.store.tables import meta, version_seen
 
 PAUSED = sa.select(meta.c.name).where(meta.c.name == "paused").exists()
-
-
-class Alert(NamedTuple):
-    channel: str
-    problem: str
-    kind: str
-    message: str
-    sent_at: datetime
-    sent_count: int
 
 
 @writing
@@ -80,30 +68,5 @@ def keep_first(tx: Tx, name: str, value: str) -> str:
 
 
 @reading
-def hosts(tx: Tx) -> list[Host]:
-    return [Host(*row) for row in tx.rows(sa.select(host).order_by(host.c.last_tick_at.desc()))]
-
-
-@reading
 def apps_in_use(tx: Tx) -> set[str]:
     return set(tx.column(sa.select(version_seen.c.app).where(version_seen.c.last_seen_at > tx.now() - CONTEST)))
-
-
-@writing
-def forget(tx: Tx, hosts_before: datetime, fingerprints_before: datetime) -> None:
-    tx.execute(host.delete().where(host.c.last_tick_at < hosts_before))
-    tx.execute(version_seen.delete().where(version_seen.c.last_seen_at < fingerprints_before))
-
-
-@reading
-def alerts(tx: Tx) -> list[Alert]:
-    return [Alert(*row) for row in tx.rows(sa.select(alert))]
-
-
-@writing
-def mark_alerts(tx: Tx, sent: Sequence[Alert], over: Sequence[Alert]) -> None:
-    for row in sent:
-        values = row._asdict()
-        upsert(tx, "tick_alert", {key: values.pop(key) for key in ("channel", "problem")}, values)
-    for row in over:
-        tx.execute(alert.delete().where(alert.c.channel == row.channel, alert.c.problem == row.problem))

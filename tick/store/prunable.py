@@ -1,15 +1,16 @@
-"""Finds the runs that are old enough to go. Every tick asks, so it is plain SQL."""
+"""Finds the rows that are old enough to go. Every tick asks, so it is plain SQL."""
 
 from collections.abc import Collection
 from datetime import datetime
 
-from tick.model import FAILURES, Status
-from tick.store.database import Tx, plain_reading
+from tick.model import FAILURES, Hold, Status
+from tick.store.database import Tx, plain_reading, plain_writing
 from tick.store.idle_check import read_meta, upsert
+from tick.store.lanes import Lane
 
 
 @plain_reading
-def prunable(tx: Tx, good_before: datetime, bad_before: datetime, keep: int, limit: int) -> list[int]:
+def old_runs(tx: Tx, good_before: datetime, bad_before: datetime, keep: int, limit: int) -> list[int]:
     """Runs past their age or beyond the newest `keep`. Failures count twice as far."""
     edges = ", ".join(f"(SELECT {edge} FROM tick_run)" for edge in ("MIN(id)", "MAX(id)", "MIN(started_at)"))
     low, high, oldest = tx.sql(f"SELECT {edges}")[0]
@@ -42,3 +43,29 @@ def _older(tx: Tx, statuses: Collection[str], before: datetime, last_id: int, li
     oldest = f"FROM tick_run{index} WHERE status = '{{}}' AND {old}{order} LIMIT {limit:d}"
     union = " UNION ALL ".join(f"SELECT id FROM (SELECT id {oldest.format(each)}) of_{each}" for each in statuses)
     return [id for (id,) in tx.sql(f"{union} LIMIT {limit:d}", *values * len(statuses))]
+
+
+@plain_reading
+def old_failed(tx: Tx, before: datetime, limit: int) -> list[int]:
+    """One-offs that failed for good before then."""
+    old = f"lane = {Lane.RESTING:d} AND next_run_at < ? AND hold = '{Hold.FAILED}' AND token IS NULL"
+    query = f"SELECT id FROM tick_task WHERE {old} ORDER BY lane, next_run_at LIMIT {limit:d}"
+    return [id for (id,) in tx.sql(query, before)]
+
+
+@plain_reading
+def expired_keys(tx: Tx, now: datetime, limit: int) -> list[tuple[str, str]]:
+    """By kind and name."""
+    query = f"SELECT kind, name FROM tick_key WHERE expires_at < ? ORDER BY expires_at LIMIT {limit:d}"
+    return list(map(tuple, tx.sql(query, now)))
+
+
+@plain_reading
+def last_housekeeping(tx: Tx) -> datetime | None:
+    rows = tx.sql("SELECT value FROM tick_meta WHERE name = 'housekeeping'")
+    return datetime.fromisoformat(rows[0][0]) if rows else None
+
+
+@plain_writing
+def note_housekeeping(tx: Tx, now: datetime) -> None:
+    upsert(tx, "tick_meta", {"name": "housekeeping"}, {"value": now.isoformat()})

@@ -11,13 +11,22 @@ from tick.config.scalars import parse_flag
 from tick.errors import Busy, TickError
 from tick.maintenance import health
 from tick.model import Hold, Problem
+from tick.store import meta
 from tick.web import auth, launch
 from tick.web.backend import admin, backend, parsed
 
 SECONDS_BETWEEN_TICKS = 10
 _MOST_REASONS = 20
 _STATES = ("waiting", "due", "running", "paused", "disabled", *(hold.value for hold in Hold if hold != Hold.WAITING))
-_PROBLEMS = ("no_tick", "host_stopped", "paused", "sparse", *health.ALERTED)
+_WITHOUT_ERROR = {
+    "failing": "{task} is failing",
+    "invalid": "{task} is invalid",
+    "set_aside": "{task} was set aside",
+    "abandoned": "one-offs of {subject} failed for good",
+    "declaration": "a declaration is invalid",
+    "import": "the app failed to import",
+    "pruning": "old {subject} cannot be deleted",
+}
 
 routes = Blueprint("monitor", __name__)
 
@@ -33,7 +42,8 @@ def ping() -> ResponseReturnValue:
     settings, wait = backend().settings, parsed("wait", parse_flag, False)
     try:
         # Like any tick with an app, a ping may create the default database.
-        if not admin(create=backend().app.name is not None, patience=2).throttle("ping", SECONDS_BETWEEN_TICKS):
+        db = admin(create=backend().app.name is not None, patience=2).context.db
+        if not meta.throttle(db, "ping", SECONDS_BETWEEN_TICKS):
             return {"started": False, "reason": f"a ping started a tick within the last {SECONDS_BETWEEN_TICKS}s"}
         if not wait:
             launch.start_tick(settings, "ping")
@@ -54,14 +64,13 @@ def judge() -> ResponseReturnValue:
         return {"healthy": False, "problems": [{"kind": "database", "message": str(error), "serious": True}]}, 503
     problems = [asdict(_for_strangers(problem)) for problem in verdict.problems[:_MOST_REASONS]]
     body = {"healthy": verdict.healthy, "now": views.iso(verdict.now), "problems": problems}
-    return body, 200 if verdict.healthy else 503
+    return body | {"problem_count": len(verdict.problems)}, 200 if verdict.healthy else 503
 
 
 def _for_strangers(problem: Problem) -> Problem:
     """A third party holds the ping password, and an error's text may hold anything."""
-    if problem.kind not in ("failing", "invalid", "declaration"):
-        return problem
-    return replace(problem, message=f"{problem.task} is {problem.kind}" if problem.task else "a declaration is invalid")
+    template = _WITHOUT_ERROR.get(problem.kind)
+    return replace(problem, message=template.format_map(asdict(problem))) if template else problem
 
 
 @routes.get("/metrics", strict_slashes=False)
@@ -81,7 +90,7 @@ def metrics() -> Response:
     for name, text, label, values in (
         ("tasks", "Tasks by state.", "state", {state: tasks.get(state, 0) for state in _STATES}),
         ("runs_last_hour", "Runs that began within the last hour.", "status", runs),
-        ("problems", "What `tick status` reports.", "kind", {kind: kinds[kind] for kind in _PROBLEMS}),
+        ("problems", "What `tick status` reports.", "kind", {kind: kinds[kind] for kind in health.KINDS}),
     ):
         gauge = Gauge(f"tick_{name}", text, [label], registry=registry)
         for key, count in values.items():
