@@ -128,7 +128,59 @@ def test_a_repeated_line_is_two_tasks_and_moving_a_line_keeps_its_name():
         ("./login hunter2", "login"),
         ("python -c 'hunter2'", "python"),
         ("mysql -p'hunter2", "job"),
+        ("cd /srv && pipenv run python manage.py send_mail >> log 2>&1", "manage-send_mail"),
+        ("/home/a/.local/bin/poetry -C /srv run python3.12 -u ./manage.py --settings=x sync_s3", "manage-sync_s3"),
+        ("conda run -n hunter2 --no-capture-output python /opt/etl/main.py hunter2", "etl-main"),
+        ("uv run --with requests report.py", "report"),
+        ("sudo /usr/bin/certbot renew", "certbot-renew"),
+        ("sudo -Hu www-data php -d memory_limit=1G -f /var/www/nextcloud/cron.php", "nextcloud-cron"),
+        ("su - postgres -c 'cd /tmp; vacuumdb --all'", "vacuumdb"),
+        ("runuser -u git -- /opt/mirror -c hunter2", "mirror"),
+        ("env A=1 $BACKUP", "dump_db"),
+        ("env -u B A=1 ${REPORTER} hunter2", "reporter"),
+        ("$PYTHON $HOME/shop/manage.py clearsessions", "manage-clearsessions"),
+        ("$LOOP", "loop"),
+        ("python -m shop.reports.daily hunter2", "shop-reports-daily"),
+        ("python3 -m django clearsessions", "django-clearsessions"),
+        ("mkdir -p logs && flock -w 10 /tmp/x ./import_feed -c hunter2 2>&1 | logger", "import_feed"),
+        ("flock -n /tmp/x -c 'timeout -s KILL 1.5h ionice -c 3 rsync -a a b'", "rsync"),
+        ("test -x /usr/sbin/anacron || { cd / && run-parts --report /etc/cron.daily; }", "cron-daily"),
+        ("/bin/bash -l -c 'cd /app && RAILS_ENV=production bundle exec rake db:backup'", "rake-db-backup"),
+        ("docker compose -f a.yml exec -T -e PASSWORD=hunter2 web python manage.py digest", "manage-digest"),
+        ("docker run --rm -v /a:/b example.org/shop/backup:2 hunter2", "backup"),
+        ("docker system prune -f", "docker-system"),
+        ("ssh -i key db.example.org 'pg_dump shop' | gzip > /backup/$(date +%F).gz", "pg_dump"),
+        ("perl -e 'sleep int(rand(3600))' && certbot -q renew", "certbot-renew"),
+        ("sleep $((RANDOM % 60)); curl -s https://a/start; sh /opt/nightly; curl https://a/end", "nightly"),
+        ("cd /app && npm run cleanup # then; other", "npm-cleanup"),
+        ("java -Xmx1g -jar /opt/indexer.jar", "indexer"),
+        ("echo hunter2 > /tmp/x 2>&1", "echo"),
+        ("php -r 'hunter2();'", "php"),
     ],
 )
 def test_a_name_comes_from_the_program_and_never_its_arguments(command, name):
-    assert name_for(command) == name
+    assert name_for(command, {"BACKUP": "nice /opt/dump_db.sh hunter2", "LOOP": "$LOOP"}) == name
+
+
+@pytest.mark.parametrize(
+    ("above", "description"),
+    [
+        ("# Send the digest", "Send the digest"),
+        ("# Old\n\n#######\n## Back up the\t\n#   shop ---\n#", "Back up the shop"),
+        ("# For more, see crontab(5)\n#\n# m h  dom mon dow   command\n# 5 minutes past", "5 minutes past"),
+        ("#Ansible: rotate logs", "rotate logs"),
+        ("# See https://u:hunter2@example.org/ caf\udce9\x1b", "See https://***@example.org/ caf\ufffd\ufffd"),
+        ("# " + "x" * 9000, "x" * 499 + "…"),
+        ("# Far above\n", None),
+        ("#!/bin/sh", None),
+        ("# Mail\nMAILTO=me", None),
+        ("# Of the first\n@daily first", None),
+        ("# Switched off\n#*/5 2 * * mon mysql -phunter2", None),
+        ("# PASSWORD=hunter2", None),
+        ("# .---- minute (0 - 59)\n# |  .-- hour\n# *  *  *  *  * user-name command to be executed", None),
+    ],
+    ids=lambda value: ascii(value)[:20],
+)
+def test_the_comment_just_above_a_line_is_its_description(above, description):
+    *_, values = crontab.read(f"{above}\n@daily a\n", ORIGIN).tasks.values()
+    assert values["description"] == (description or "Imported from a crontab.")

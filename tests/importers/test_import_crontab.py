@@ -2,6 +2,7 @@
 
 import email
 import email.policy
+import itertools
 import json
 import os
 import pwd
@@ -12,6 +13,10 @@ import tempfile
 from pathlib import Path
 
 import pytest
+
+from tick.importers import crontab
+from tick.importers.crontab_matching import Line
+from tick.store import imported as imported_tasks
 
 DATA = Path(__file__).parents[1] / "data"
 ME = pwd.getpwuid(os.geteuid())
@@ -238,3 +243,43 @@ def test_another_users_crontab_runs_as_them_and_does_not_gain_our_tick_line(lite
     report = imported(lite, "@reboot a\n@daily b\n", "--user", "nobody")
     assert (report["tasks"][0]["user"], report["crontab"]) == ("nobody", "@reboot a\n")
     assert "tick install --write" in report["notes"][-1]
+
+
+def import_text(app, text):
+    plan = crontab.store(app.admin, crontab.read(text, crontab.Origin("root", ("web1",), "UTC")))
+    assert not plan.left
+    return [(values["name"], number not in plan.present) for number, values in plan.tasks.items()]
+
+
+def test_a_line_is_recognised_under_a_name_of_version_0_1_and_after_edits_and_renames(app, database):
+    text = "0 3 * * MON pipenv run python manage.py digest\n" * 2
+    earlier = ["pipenv-6a04f9", "pipenv-6a04f9-2"]  # as version 0.1 named them
+    for (name, _), old in zip(import_text(app, text), earlier, strict=True):
+        assert name.startswith("manage-digest-")
+        database.sql("UPDATE tick_task SET name = :old WHERE name = :name", old=old, name=name)
+    assert import_text(app, text) == [(name, False) for name in earlier]
+
+    app.admin.edit(earlier[0], {"cron": "@hourly"})
+    assert sorted(import_text(app, text)) == [(name, False) for name in earlier]
+    for old, new in ((earlier[0], "draft"), ("draft", "digest")):
+        database.sql("UPDATE tick_task SET name = :new WHERE name = :old", old=old, new=new)
+        imported_tasks.note_rename(app.open().db, old, new)
+    database.sql("UPDATE tick_task SET name = 'by-sql' WHERE name = :old", old=earlier[1])
+    assert import_text(app, text) == [("digest", False), ("by-sql", False)]
+    assert [new for _, new in import_text(app, text * 2)] == [False, False, True, True]
+
+
+@pytest.mark.databases("sqlite")
+@pytest.mark.parametrize(("template", "edited"), [("./job{}", True), ("./job {}", False)])
+def test_another_line_with_the_same_digest_is_a_new_task(app, template, edited):
+    seen = {}
+    for command in map(template.format, itertools.count(100_000)):
+        digest = Line(("web1",), "root", "@daily", command, None).digest(None)
+        if (other := seen.setdefault(digest, command)) != command:
+            break
+    [(first, _)] = import_text(app, f"@daily {other}\n")
+    if edited:
+        app.admin.edit(first, {"cron": "@hourly"})
+    [(second, new)] = import_text(app, f"@daily {command}\n")
+    assert new and digest in first and digest in second
+    assert import_text(app, f"@daily {command}\n@daily {other}\n") == [(second, False), (first, False)]

@@ -10,6 +10,14 @@ _VARIABLE = re.compile(r"""([^\s="'*@][^\s=]*|"[^"=]+"|'[^'=]+')[ \t]*=[ \t]*(.*
 _MISLEADING = re.compile(r"""\s*(?:(?:HOME|TICK_\w+)\s*=|MAILTO\s*=[\s"']*$)""")
 _RUNS_TICK = re.compile(r"""(?:^|[\s/])tick['"]?(?:\s+--[\w-]+[=\s](?:'[^']*'|\S+))*\s+run(?![\w./-])""")
 
+# Comments that describe no job: a file's own header, the legend of the columns, and lines that were switched off.
+_NO_DESCRIPTION = re.compile(
+    r"!|HEADER:|DO NOT EDIT|\((/tmp/|Cron version|- inst)|(Begin|End) Whenever|/etc/cron\S*:"
+    r"|[|.][-|\s]|[│┌└+]\s*[-─│|]|(?i:m(in(ute)?)?\s+h(our|r)?\s)"
+    r"|[A-Za-z_]\w*\s*=|@[a-z]+\s|([0-9*][\w*/,-]*\s+){3}[\w*/,-]+\s+[\w*/,-]+(\s|$)"
+)
+_MOST_COMMENT_LINES = 20
+
 
 @dataclass(frozen=True)
 class Entry:
@@ -21,6 +29,7 @@ class Entry:
     command: str
     stdin: str | None
     variables: Mapping[str, str]
+    comment: str  # the lines just above it that say what it is for, joined
 
 
 def split_input(text: str) -> tuple[str, str | None]:
@@ -46,8 +55,14 @@ def parse(text: str, *, system: bool) -> tuple[list[Entry], dict[int, str]]:
     """The entries, and what is wrong with each line that cannot be read. Schedules are not judged here."""
     entries, mistakes = [], {}
     variables: dict[str, str] = {}
+    above: list[str] = []
     for number, line in enumerate(map(_trimmed, lines_of(text)), 1):
-        if not line or line.startswith("#"):
+        if line.startswith("#"):
+            words = line.strip("# \t")
+            above = [] if _NO_DESCRIPTION.match(words) else [*above[:_MOST_COMMENT_LINES], words]
+            continue
+        comment, above = _joined(above), []
+        if not line:
             continue
         try:
             if "\0" in line:
@@ -55,10 +70,16 @@ def parse(text: str, *, system: bool) -> tuple[list[Entry], dict[int, str]]:
             if setting := _VARIABLE.fullmatch(line):
                 variables = variables | {setting[1].strip("\"'"): _value(setting[1], setting[2])}
             else:
-                entries.append(_entry(number, line, system, variables))
+                entries.append(_entry(number, line, system, variables, comment))
         except Invalid as error:
             mistakes[number] = str(error)
     return entries, mistakes
+
+
+def _joined(comments: list[str]) -> str:
+    """Without rules of dashes, and without the label that a configuration manager puts before its name for a job."""
+    text = " ".join(line.strip("-=*_~ ") for line in comments if re.search(r"[^\W_]", line))
+    return " ".join(re.sub(r"^(Ansible|Puppet Name|Chef Name):", "", text).split())
 
 
 def _trimmed(line: str) -> str:
@@ -76,7 +97,7 @@ def _value(name: str, text: str) -> str:
     return text[1:-1].rstrip(" \t")
 
 
-def _entry(number: int, line: str, system: bool, variables: Mapping[str, str]) -> Entry:
+def _entry(number: int, line: str, system: bool, variables: Mapping[str, str], comment: str) -> Entry:
     if not re.match(r"[0-9*@?]", line):
         raise Invalid(f"it starts with {line[0]!r}, and is neither a comment, NAME=value, nor a schedule and a command")
     times = 1 if line.startswith("@") else 5
@@ -88,7 +109,7 @@ def _entry(number: int, line: str, system: bool, variables: Mapping[str, str]) -
     user = fields[-1] if system else None
     if user and not re.fullmatch(r"\w[\w.@-]*\$?", user):
         raise Invalid(f"{user!r} is not a user's name; leave out --system if the file has no user column")
-    return Entry(number, " ".join(fields[:times]), user, command, stdin, variables)
+    return Entry(number, " ".join(fields[:times]), user, command, stdin, variables, comment)
 
 
 def without(text: str, numbers: Collection[int]) -> str:

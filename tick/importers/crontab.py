@@ -1,22 +1,22 @@
 """Turns the lines of a crontab into paused tasks that run as those lines did."""
 
-import json
 import re
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from hashlib import blake2b
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
-from tick.admin.verbs import Admin
+from tick.admin.commands import Admin
+from tick.admin.editing import Editor
 from tick.config import options
 from tick.config.accounts import find_account
+from tick.config.secrets import scrub
 from tick.errors import Invalid
 from tick.importers import cronfile
 from tick.importers.cronfile import Entry
+from tick.importers.crontab_matching import digest, earlier_tasks, line_of, variables_of
 from tick.importers.errors import refuse_if_any
 from tick.importers.naming import name_for
-from tick.model import Task, Values
-from tick.store import tasks
+from tick.model import Values
+from tick.store import imported, tasks
 from tick.tasks import rows
 from tick.tasks.placement import own_user
 
@@ -24,6 +24,7 @@ CRON_PATH = "/usr/bin:/bin"
 GRACE = 90
 """Seconds. Cron never catches up, but a tick may come at any moment of its minute, and a little late."""
 
+_LONGEST_DESCRIPTION = 500
 _NAMES = "jan feb mar apr may jun jul aug sep oct nov dec", "sun mon tue wed thu fri sat"
 _NUMBERS = {name: n for first, names in zip((1, 0), _NAMES, strict=True) for n, name in enumerate(names.split(), first)}
 
@@ -46,12 +47,14 @@ class Plan:
     left: dict[int, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     present: frozenset[int] = frozenset()  # those of the tasks that an earlier import added
+    category: str | None = None  # the one that was asked for
+    first_choices: dict[int, str] = field(default_factory=dict)  # names, before repeated ones were numbered
 
 
 def read(text: str, origin: Origin) -> Plan:
     """Checks the whole file, without a database."""
     entries, mistakes = cronfile.parse(text, system=origin.user is None)
-    plan, seen = Plan(), Counter[str]()
+    plan = Plan(category=origin.category)
     for entry in entries:
         try:
             if reason := _reason_to_leave(entry):
@@ -61,13 +64,11 @@ def read(text: str, origin: Origin) -> Plan:
         except Invalid as error:
             mistakes[entry.number] = str(error)
             continue
-        seen[values["name"]] += 1
-        if (count := seen[values["name"]]) > 1:  # cron runs a repeated line twice
-            values["name"] += f"-{count}"
-        plan.tasks[entry.number] = values
+        plan.tasks[entry.number], plan.first_choices[entry.number] = values, values["name"]
     refuse_if_any([f"line {number}: {mistakes[number]}" for number in sorted(mistakes)])
+    _number_repeats(plan.tasks.values(), ())
     # A category of its own, so that resuming it wakes nothing that another crontab still runs.
-    category = origin.category or f"crontab-{_digest([values['name'] for values in plan.tasks.values()])}"
+    category = origin.category or f"crontab-{digest([values['name'] for values in plan.tasks.values()])}"
     for values in plan.tasks.values():
         values["category"] = category
     plan.notes.extend(_notes([entry for entry in entries if entry.number in plan.tasks], text, origin))
@@ -105,40 +106,52 @@ def _values(entry: Entry, origin: Origin) -> Values:
             "on_lost": "skip",
             "missed": "skip",
             "grace": GRACE,
-            "description": "Imported from a crontab.",
+            "description": _description(entry.comment) or "Imported from a crontab.",
         }
     )
-    # The name says which line this is, wherever the line has moved to and however the task has been edited since.
-    identity = [origin.hosts, origin.category, user, entry.schedule.lower(), entry.command, entry.stdin]
-    return values | {"name": f"{name_for(entry.command)}-{_digest(identity)}"}
+    return values | {"name": f"{name_for(entry.command, entry.variables)}-{line_of(values).digest(origin.category)}"}
 
 
-def _digest(value: object) -> str:
-    return blake2b(json.dumps(value).encode(), digest_size=3).hexdigest()
+def _description(comment: str) -> str:
+    text = "".join(character if character.isprintable() else "\ufffd" for character in scrub(comment))
+    return text if len(text) <= _LONGEST_DESCRIPTION else f"{text[: _LONGEST_DESCRIPTION - 1]}…"
+
+
+def _number_repeats(new: Collection[Values], taken: Collection[str]) -> None:
+    """Cron runs a repeated line twice, so each becomes a task, with a name of its own."""
+    used, last_number = set(taken), dict[str, int]()
+    for values in new:
+        name = values["name"]
+        while values["name"] in used:
+            last_number[name] = last_number.get(name, 1) + 1
+            values["name"] = f"{name}-{last_number[name]}"
+        used.add(values["name"])
 
 
 def store(admin: Admin, plan: Plan, *, dry_run: bool = False) -> Plan:
     """Adds the tasks that are not there yet, all or none, and returns the plan as it was carried out."""
-    stored = tasks.named(admin.context.db, [values["name"] for values in plan.tasks.values()])
-    earlier = {number: stored[values["name"]] for number, values in plan.tasks.items() if values["name"] in stored}
+    db = admin.context.db
+    lines = {number: values | {"name": plan.first_choices[number]} for number, values in plan.tasks.items()}
+    stored = tasks.named(db, [values["name"] for values in plan.tasks.values()])
+    stored |= {task.name: task for task in imported.commands(db)}
+    earlier = earlier_tasks(lines, plan.category, stored.values(), imported.first_names(db))
     clashes = {
         number: f"{task.name} came from a line like it, but has other variables. To replace that task, remove it"
         " first; to have both, import with --category NAME"
         for number, task in earlier.items()
-        if _variables(task) != plan.tasks[number]["params"]["env"]
+        if variables_of(rows.readable_values(task)) != variables_of(lines[number])
     }
     present = {number: task for number, task in earlier.items() if number not in clashes}
     shared = next(({"category": task.category} for task in present.values() if task.category), {})
-    taken = {number: values | shared for number, values in plan.tasks.items() if number not in clashes}
+    taken = {number: values | shared for number, values in lines.items() if number not in clashes}
+    for number, task in present.items():
+        taken[number]["name"] = task.name
     numbers = [number for number in taken if number not in present]
-    new = admin.prepare([taken[number] for number in numbers], lambda index: f"line {numbers[index]}")
+    _number_repeats([taken[number] for number in numbers], stored)
+    new = Editor(admin.context).new_rows([taken[number] for number in numbers], lambda index: f"line {numbers[index]}")
     if new and not dry_run:
-        tasks.insert(admin.context.db, new)
-    return Plan(taken, dict(sorted((plan.left | clashes).items())), plan.notes, frozenset(present))
-
-
-def _variables(task: Task) -> Mapping[str, str] | None:
-    return (rows.readable_values(task).get("params") or {}).get("env")
+        tasks.insert(db, new)
+    return replace(plan, tasks=taken, left=dict(sorted((plan.left | clashes).items())), present=frozenset(present))
 
 
 def _notes(entries: Sequence[Entry], text: str, origin: Origin) -> Iterator[str]:
