@@ -19,7 +19,7 @@ def test_no_route_is_open_and_no_change_goes_without_a_token(web):
     routes = [
         (re.sub("<int.*?>", "1", re.sub("<any.*?>", "pause", rule.rule)) + "?name=job", rule.methods)
         for rule in create_app(Tick()).url_map.iter_rules()
-        if rule.endpoint.partition(".")[0] in ("pages", "verbs", "editor")
+        if rule.endpoint.partition(".")[0] not in ("static", "monitor", "api", "login")
     ]
     assert len(routes) > 15
     for path, methods in routes:
@@ -153,7 +153,7 @@ def test_a_finished_one_off_leads_to_its_history(web):
 
 
 def test_the_banner_names_what_stopped_ticking(web):
-    assert "no tick has come yet; add <code>" in web.log_in().http.get("/").text
+    assert "no tick has come yet" in web.log_in().http.get("/").text
     web.site.tick("run")
     assert "no tick has come" not in web.http.get("/").text
     web.site.database.sql("UPDATE tick_host SET last_tick_at = '2020-01-01 00:00:00'")

@@ -30,7 +30,9 @@ def take(tx: Tx, name: str) -> bool:
 
 @writing
 def answer(tx: Tx, name: str, value: dict[str, Any]) -> None:
-    tx.execute(key.update().where(_named(name)).values(value=json.dumps({"answer": value})))
+    """Keeps `value`, and adds `answered_at` to it."""
+    stored = {"answer": value | {"answered_at": tx.now().isoformat()}}
+    tx.execute(key.update().where(_named(name)).values(value=json.dumps(stored)))
 
 
 @reading

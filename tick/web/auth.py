@@ -11,6 +11,7 @@ from werkzeug.exceptions import BadRequest, Forbidden, TooManyRequests, Unauthor
 from werkzeug.wrappers import Response
 
 from tick.model import NAME_LIMIT
+from tick.store import meta
 from tick.web import redirects, sessions
 from tick.web.access import Access, read_access
 from tick.web.backend import admin, backend
@@ -67,7 +68,7 @@ def _throttle_name() -> str:
 def role_of(given: bytes) -> str | None:
     """Only wrong guesses are counted; but once they are used up, a right one gets the same answer as a wrong one."""
     roles = [role for role, password in _passwords().items() if _same(given, password)]
-    if not admin().throttle(_throttle_name(), SECONDS_PER_GUESS, GUESSES, spend=not roles):
+    if not meta.throttle(admin().context.db, _throttle_name(), SECONDS_PER_GUESS, GUESSES, spend=not roles):
         message = f"Too many wrong passwords. Try again in {SECONDS_PER_GUESS} seconds."
         raise TooManyRequests(message, retry_after=SECONDS_PER_GUESS)
     return roles[0] if roles else None
@@ -80,7 +81,11 @@ def logged_in() -> Access | None:
     since, role = session.get("login"), session.get("role")
     if not since or role not in roles or admin().now().timestamp() >= since + LOGIN_SECONDS:
         return None
-    return None if admin().is_revoked(repr(since)) else Access(session.get("name") or role, role == "admin")
+    return (
+        None
+        if meta.is_revoked(admin().context.db, repr(since))
+        else Access(session.get("name") or role, role == "admin")
+    )
 
 
 def printable_name(name: str) -> str:
@@ -95,7 +100,7 @@ def _ask_the_site() -> Access | Response | None:
 
 
 def _admit(access: Access) -> None:
-    g.trusted, g.may_change, g.operator = True, access.may_change, printable_name(access.name) or None
+    g.trusted, g.may_change, g.operator = True, access.may_change, printable_name(access.name) or "admin"
 
 
 def require_change() -> None:

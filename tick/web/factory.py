@@ -5,7 +5,6 @@ from typing import Any
 
 from flask import Flask, Response, current_app, g, make_response, render_template, request
 from flask.typing import ResponseReturnValue
-from flask_wtf.csrf import generate_csrf  # type: ignore[import-untyped]
 from werkzeug.exceptions import HTTPException, RequestEntityTooLarge
 from werkzeug.http import HTTP_STATUS_CODES
 from werkzeug.middleware.proxy_fix import ProxyFix
@@ -13,13 +12,15 @@ from werkzeug.routing import BaseConverter
 
 from tick.app import Tick
 from tick.errors import Conflict, Forbidden, Invalid, NotFound, TickError
-from tick.web import api, auth, editor, loading, login, monitor, once, pages, present, sessions, verbs
+from tick.web import api, auth, loading, monitor, once, present, redirects, sessions
 from tick.web.access import Authorize
 from tick.web.backend import Backend
+from tick.web.pages import due, editor, failed, history, login, run, schedule, status, task, zone
 
 REQUEST_LIMIT = 4 * 1024 * 1024  # a task's 1 MB of parameters, escaped
 
 _STATUSES = {Invalid: 400, Forbidden: 403, NotFound: 404, Conflict: 409}
+_OWN_GUARD = (None, "monitor", "api", "login")  # None is that of static files and unknown addresses
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -62,10 +63,9 @@ def build(app: Tick, authorize: Authorize | None, import_error: TickError | None
     web.json.sort_keys = False  # type: ignore[attr-defined]
     web.url_map.merge_slashes = False
     web.url_map.converters["anything"] = _Anything
-    for module in (monitor, api, login, pages, verbs, editor):
+    for module in (monitor, api, login, schedule, task, editor, failed, history, run, due, status, zone):
         web.register_blueprint(module.routes)
     present.install(web.jinja_env)
-    web.jinja_env.globals.update(csrf_token=generate_csrf, page_key=once.page_key, login_fields=once.LOGIN_FIELDS)
     web.before_request(_guard)
     web.after_request(_add_headers)
     web.after_request(once.end)
@@ -78,7 +78,7 @@ def build(app: Tick, authorize: Authorize | None, import_error: TickError | None
 
 def _guard() -> ResponseReturnValue | None:
     """Every route needs a login, unless its blueprint has a guard of its own."""
-    if request.blueprint in (None, "monitor", "api", "login"):
+    if request.blueprint in _OWN_GUARD:
         return None
     return auth.require_login() or once.begin()
 
@@ -89,18 +89,21 @@ def _add_headers(response: Response) -> Response:
     return response
 
 
-def _answer(status: int, message: str, field: str | None = None) -> Response:
+def _answer(code: int, message: str, field: str | None = None) -> Response:
     if request.path.split("/")[1] in ("api", "ping", "health", "metrics"):
-        return make_response({"error": message} | ({"field": field} if field else {}), status)
-    return make_response(render_template("error.html", title=HTTP_STATUS_CODES[status], message=message), status)
+        return make_response({"error": message} | ({"field": field} if field else {}), code)
+    return make_response(render_template("error.html", title=HTTP_STATUS_CODES[code], message=message), code)
 
 
-def _refused(error: TickError) -> Response:
-    status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 503)
-    if status == 503 and not g.get("trusted"):
+def _refused(error: TickError) -> ResponseReturnValue:
+    code = next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 503)
+    if code == 503 and not g.get("trusted"):
         current_app.logger.error("%s", error)
-        return _answer(status, "tick cannot use its database. The error log of the web server says why.")
-    return _answer(status, str(error), getattr(error, "field", None))
+        return _answer(code, "tick cannot use its database. The error log of the web server says why.")
+    if code in (400, 403, 409) and request.method == "POST" and request.blueprint not in _OWN_GUARD:
+        name = request.args.get("name")  # a button was refused, which the page that it is on tells best
+        return redirects.done(present.sentence(error), name and present.task_url(name), "bad")
+    return _answer(code, str(error), getattr(error, "field", None))
 
 
 def _http_error(error: HTTPException) -> Response:

@@ -9,7 +9,7 @@ from tick.errors import BadSettings
 
 def import_name(app: Tick) -> str | None:
     """`module:attribute`, or None for an app that has no code to run."""
-    if app.settings.app or not (app.actions or app.declarations or app.suppliers or app.observers):
+    if app.source or app.settings.app or not (app.actions or app.declarations or app.suppliers or app.observers):
         return app.settings.app
     for name in sorted(sys.modules, key=lambda name: (name != app.name, name == "__main__")):
         namespace = dict(getattr(sys.modules.get(name), "__dict__", {}))

@@ -39,7 +39,7 @@ def begin() -> ResponseReturnValue | None:
             g.request_key = name
             return None
         time.sleep(_PAUSE)
-    if not answer:
+    if not answer or "location" not in answer:
         return redirects.done(_UNKNOWN, kind="bad")
     session.pop("_flashes", None)  # the browser may have kept the first reply's cookie
     for kind, notice in answer["notices"]:

@@ -1,6 +1,7 @@
 """The session cookie: its key, its flags, and the CSRF token that it vouches for."""
 
 import hmac
+import os
 import re
 from contextlib import suppress
 from urllib.parse import urlsplit
@@ -10,9 +11,16 @@ from flask.sessions import SecureCookieSession, SecureCookieSessionInterface
 from flask_wtf.csrf import ValidationError, validate_csrf  # type: ignore[import-untyped]
 
 from tick.errors import TickError
+from tick.store import idle_check, meta
 from tick.web.backend import admin, backend
 
 _SESSIONLESS = re.compile(r"/(ping|health|metrics|api|static)(/|$)")
+
+
+def _shared_secret() -> str:
+    """A random value that all hosts of this database share."""
+    db = admin().context.db
+    return idle_check.read_meta(db).get("secret") or meta.keep_first(db, "secret", os.urandom(32).hex())
 
 
 def signing_key() -> bytes:
@@ -20,7 +28,7 @@ def signing_key() -> bytes:
     if "signing_key" not in g:
         settings = backend().settings
         passwords = f"{settings.admin_password or ''}\0{settings.viewer_password or ''}"
-        g.signing_key = hmac.digest(admin().secret().encode(), passwords.encode(), "sha256")
+        g.signing_key = hmac.digest(_shared_secret().encode(), passwords.encode(), "sha256")
     return bytes(g.signing_key)
 
 

@@ -4,6 +4,7 @@ from flask import Blueprint, redirect, render_template, request, session, url_fo
 from flask.typing import ResponseReturnValue
 from werkzeug.exceptions import BadRequest, TooManyRequests
 
+from tick.store import meta
 from tick.web import auth, redirects, sessions
 from tick.web.backend import admin, backend
 
@@ -50,5 +51,5 @@ def logout() -> ResponseReturnValue:
     since = session.get("login")
     session.clear()
     if since:
-        admin().revoke(repr(since), auth.LOGIN_SECONDS)
+        meta.revoke(admin().context.db, repr(since), auth.LOGIN_SECONDS)
     return redirect(url_for("login.login"), 303)
