@@ -1,27 +1,13 @@
 """Alerts and the heartbeat, delivered to local servers."""
 
-import json
-
 import pytest
 from aiosmtpd.controller import Controller
 
-from tests.support.peers import web_server
+from tests.support.peers import told
 from tests.support.servers import free_port
 from tests.support.site import wait_for
 from tick import Tick, TickError
 from tick.testing import Simulation
-
-
-@pytest.fixture
-def hook():
-    with web_server() as server:
-        yield server
-
-
-def told(hook, path="/"):
-    messages = [json.loads(body)["message"] for _, where, _, body in hook.requests if where == path]
-    hook.requests[:] = [request for request in hook.requests if request[1] != path]
-    return messages
 
 
 def breakable(**options):

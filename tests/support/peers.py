@@ -1,5 +1,6 @@
 """Local servers for tasks and alerts to call."""
 
+import json
 import threading
 import time
 from contextlib import contextmanager, suppress
@@ -36,3 +37,10 @@ def web_server():
             yield server
         finally:
             server.shutdown()
+
+
+def told(hook, path="/"):
+    """Takes the alerts that a web server has received at a path."""
+    messages = [json.loads(body)["message"] for _, where, _, body in hook.requests if where == path]
+    hook.requests[:] = [request for request in hook.requests if request[1] != path]
+    return messages

@@ -27,9 +27,11 @@ def remember(settings: Settings, safe_url: str) -> None:
             file = _file(settings, ".url")
             file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             file.write_text(safe_url, encoding="utf-8")
-        spare_file(settings).unlink(missing_ok=True)
+        _file(settings, ".db").unlink(missing_ok=True)
 
 
-def spare_file(settings: Settings) -> Path:
-    """A SQLite file that keeps track of alerts for as long as the app's own database cannot be known."""
-    return _file(settings, ".db")
+def make_spare(settings: Settings) -> Path:
+    """The place for a SQLite file that keeps track of alerts for as long as the app's own database cannot be known."""
+    file = _file(settings, ".db")
+    file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return file
