@@ -64,7 +64,8 @@ class Admin(Queries):
         """The actions that new tasks can have."""
         allowed = self._may_write_code and self.context.settings.allow_commands
         built_in = [name for name in BUILT_IN if allowed or name not in NEEDS_PERMISSION]
-        return [self.context.action(name) for name in (*sorted(self.context.registry.actions), *built_in)]
+        own = sorted(name for name, action in self.context.registry.actions.items() if name == action.name)
+        return [self.context.action(name) for name in (*own, *built_in)]
 
     def add(self, given: Mapping[str, Any], *, refuse_past: bool = False) -> Task:
         """Adds a task. Without a schedule it is a one-off that is due now."""
@@ -85,7 +86,8 @@ class Admin(Queries):
         return self._change(name, lambda task, now: editor.edited(task, self._edits(task, given, seen, now), now))
 
     def _edits(self, task: Task, given: Mapping[str, Any], seen: Mapping[str, Any] | None, now: datetime) -> Changes:
-        edits = options.clean(given)
+        edits = self.context.registry.clean({"action": task.action, **given})
+        edits = {name: value for name, value in edits.items() if name != "action" or name in given}
         return edits if seen is None else snapshots.own_edits(self.context, task, edits, seen, now)
 
     def preview(

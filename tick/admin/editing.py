@@ -51,7 +51,7 @@ class Editor:
 
     def clean(self, given: Mapping[str, Any]) -> Values:
         """The clean values of a new task."""
-        values = options.clean(given)
+        values = self.context.registry.clean(given)
         if values.get("action") in NEEDS_PERMISSION:
             unmask_params(values.get("params"), None)  # refuses a mask that was copied from another task
         return values

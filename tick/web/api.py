@@ -10,7 +10,7 @@ from tick.admin import views
 from tick.config import options
 from tick.errors import Invalid, NeedsForce, NotFound
 from tick.model import RunFilter, TaskFilter
-from tick.web import api_filters, auth, backend, forms, launch
+from tick.web import api_filters, auth, backend, launch
 from tick.web.api_filters import RUN_FILTERS, TASK_FILTERS
 from tick.web.backend import admin, argument, this_url
 
@@ -163,8 +163,8 @@ def actions() -> ResponseReturnValue:
         "actions": [
             {
                 "name": action.name,
-                "description": forms.summary(action),
-                "params": [{"name": p.name, "type": p.label, "required": p.required} for p in forms.parameters(action)],
+                "description": action.summary,
+                "params": [{"name": p.name, "type": p.label, "required": p.required} for p in action.parameters],
             }
             for action in admin().actions()
         ]
