@@ -10,6 +10,7 @@ from tick.admin import snapshots, views
 from tick.config import options
 from tick.errors import Invalid
 from tick.maintenance import health
+from tick.maintenance.explain import explain
 from tick.model import ANY_FAILURE, TASK_STATES, Run, RunFilter, Status, Task, TaskFilter
 from tick.schedule import slots
 from tick.store import database, history, run_search, task_search, tasks
@@ -94,7 +95,7 @@ class Queries:
 
     def explain(self, task: Task) -> str:
         """One sentence on why a task is not running now."""
-        return health.explain(self.context, task)
+        return explain(self.context, task)
 
     def upcoming(self, task: Task, count: int, now: datetime | None = None) -> list[datetime]:
         """The next times of a task; none if it is not going to run by itself."""
