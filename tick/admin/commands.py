@@ -31,7 +31,7 @@ from tick.model import (
 from tick.registry import BUILT_IN, NEEDS_PERMISSION, Action
 from tick.schedule import slots
 from tick.schedule.durations import parse_duration
-from tick.store import failed, idle_check, leases, meta, runs, tasks
+from tick.store import failed, leases, meta, runs, tasks
 from tick.tasks import declarations, enqueue, per_host
 from tick.tasks.context import Context
 
@@ -266,26 +266,3 @@ class Admin(Queries):
 
     def prepare(self, many: Sequence[Mapping[str, Any]], label: Callable[[int], str] | None = None) -> list[Changes]:
         return self._editor().new_rows(many, label)
-
-    def outlook(self, task: Task, now: datetime, step: timedelta, steps: int) -> list[int]:
-        """In which of the next `steps` stretches of time a task is due, at a cost that its frequency cannot raise."""
-        if not (task.slot and (first := self.upcoming(task, 1, now))):
-            return []
-        spec, slot = self.context.policy(task), task.slot
-        offset, found = slots.offset(spec, task.name), [max((first[0] - now) // step, 0)]
-        while found[-1] < steps and (spec.cron or spec.every):
-            slot = slots.following(spec, slot, max(slot, now + step * (found[-1] + 1) - offset - timedelta.resolution))
-            found.append(max((slot + offset - now) // step, found[-1] + 1))
-        return [index for index in found if index < steps]
-
-    def throttle(self, name: str, seconds: float, burst: int = 1, *, spend: bool = True) -> bool:
-        return meta.throttle(self._db, name, seconds, burst, spend=spend)
-
-    def revoke(self, session: str, seconds: float) -> None:
-        meta.revoke(self._db, session, seconds)
-
-    def is_revoked(self, session: str) -> bool:
-        return meta.is_revoked(self._db, session)
-
-    def secret(self) -> str:
-        return idle_check.read_meta(self._db).get("secret") or meta.keep_first(self._db, "secret", os.urandom(32).hex())

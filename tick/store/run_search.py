@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from tick.model import ANY_FAILURE, FAILURES, Run, RunFilter, Status
 from tick.store import history, text_search
-from tick.store.database import Database, Tx, reading
+from tick.store.database import Database, Tx, scanning
 from tick.store.tables import run
 from tick.store.text_search import Condition
 
@@ -110,7 +110,7 @@ def _beyond(place: _Place, *, older: bool, inclusive: bool = False) -> Condition
     return (started_at >= place.started_at) & ((started_at > place.started_at) | (id > place.id - inclusive))
 
 
-@reading
+@scanning
 def _read_stretch(
     tx: Tx, walk: _Walk, start: _Place | None, length: int, limit: int
 ) -> tuple[list[_Place], _Place | None]:
