@@ -1,5 +1,8 @@
 """Alerts and the heartbeat, delivered to local servers."""
 
+import json
+import tracemalloc
+
 import pytest
 from aiosmtpd.controller import Controller
 
@@ -7,6 +10,8 @@ from tests.support.peers import told
 from tests.support.servers import free_port
 from tests.support.site import wait_for
 from tick import Tick, TickError
+from tick.maintenance import notify
+from tick.store import check_in, problems
 from tick.testing import Simulation
 
 
@@ -93,8 +98,79 @@ def test_overdue_tasks_and_one_offs_that_fail_for_good_are_told(hook):
         app.enqueue("job", name="pinned", hosts="gone")
         sim.advance("11m")
         failed, overdue = told(hook)
-    assert failed == "1 one-off of job failed for good within a day; the last is run 2"
+    assert failed == "1 one-off of job failed for good within a day: OSError: disk <b>full</b>"
     assert overdue == "pinned is overdue by 11m: it runs only on gone, where no tick has come lately"
+
+
+@pytest.mark.parametrize(("pattern", "alert_after", "first_alerts"), [("F.", 1, 3), ("FF.", 3, 1)])
+def test_a_task_that_fails_on_and_off_is_told_of_once_and_again_when_it_has_settled(
+    hook, pattern, alert_after, first_alerts
+):
+    app = breakable(cron="* * * * *", alert_after=alert_after)
+    with Simulation(app, "2027-03-01 00:00:30", alerts=(f"json://{hook.address}/",)) as sim:
+        told(hook)
+        for outcome in pattern * (36 // len(pattern)):
+            app.broken = outcome == "F"
+            sim.advance("1m")
+        messages = told(hook)
+        assert len(messages) <= first_alerts and messages[-1].startswith("job keeps failing")
+        sim.advance("8m")
+        assert told(hook) == [] and not app.admin.status().healthy
+        sim.advance("1m")
+        assert told(hook) == [f"Recovered. It was: {messages[-1]}"] and app.admin.status().healthy
+
+
+def test_a_host_that_is_full_on_and_off_is_not_told_of_every_minute(hook):
+    app = Tick(name="alerts")
+    with Simulation(app, "2027-03-01", alerts=(f"json://{hook.address}/",)) as sim:
+        for minute in range(30):
+            problems.put(app.open().db, "host_full", "web1", None if minute % 2 else "web1 is full")
+            sim.advance("1m")
+        assert told(hook) == ["web1 is full", "Recovered. It was: web1 is full", "web1 is full"]
+        sim.advance("1h")
+        assert told(hook) == ["Recovered. It was: web1 is full"]
+
+
+def test_failed_one_offs_recover_when_they_are_put_right_but_not_when_they_grow_old(hook, database):
+    app = breakable()
+    with Simulation(app, "2027-03-01", alerts=(f"json://{hook.address}/",), database_url=database.url) as sim:
+        app.enqueue("job")
+        for _ in range(3):
+            sim.advance("10h")
+        assert len(told(hook)) == 1
+        app.enqueue("job")
+        sim.tick()
+        assert "within a day, and 1 before" in told(hook)[0]
+        database.sql("DELETE FROM tick_task")
+        sim.tick()
+        assert told(hook)[0].startswith("Recovered")
+
+
+def test_the_first_tick_after_a_break_does_not_call_overdue_what_it_is_about_to_run(hook):
+    app = breakable(every="5m")
+    app.broken = False
+    with Simulation(app, "2027-03-01", alerts=(f"json://{hook.address}/",)) as sim:
+        sim.jump("3h")
+        check_in.check_in(app.open().db, "test", "alerts", "test", None)
+        notify.alerter(app.open(), pytest.fail)()
+        assert told(hook) == [] and [problem.kind for problem in app.admin.status().problems] == ["overdue"]
+
+
+def test_alerts_take_no_more_memory_for_tasks_with_large_parameters(app, database, hook):
+    app.configure(alerts=[f"json://{hook.address}/"])
+    app.init()
+    insert = "INSERT INTO tick_task (name, action, params, every_seconds, streak, next_run_at) VALUES"
+    for number in range(20):
+        values = f"('t{number}', 'job', :params, {number % 2 * 3600 or 'NULL'}, 1, '2099-01-01 00:00:00')"
+        database.sql(f"{insert} {values}", params=json.dumps({"text": "x" * 1_000_000}))
+    notify.alerter(app.open(), pytest.fail)()
+    assert len(told(hook)[0].splitlines()) == 10
+    tracemalloc.start()
+    try:
+        notify.alerter(app.open(), pytest.fail)()
+        assert tracemalloc.get_traced_memory()[1] < 900_000
+    finally:
+        tracemalloc.stop()
 
 
 def test_an_overlong_run_shows_in_status_and_is_told(lite, hook):
