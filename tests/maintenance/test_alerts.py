@@ -107,8 +107,8 @@ def test_a_task_that_fails_on_and_off_is_told_of_once_and_again_when_it_has_sett
     hook, pattern, alert_after, first_alerts
 ):
     app = breakable(cron="* * * * *", alert_after=alert_after)
+    app.broken = False
     with Simulation(app, "2027-03-01 00:00:30", alerts=(f"json://{hook.address}/",)) as sim:
-        told(hook)
         for outcome in pattern * (36 // len(pattern)):
             app.broken = outcome == "F"
             sim.advance("1m")

@@ -1,6 +1,7 @@
 """What goes out to alert channels and the heartbeat, and what the app's logs learn of it."""
 
 import json
+import re
 import subprocess
 from itertools import repeat
 
@@ -165,7 +166,7 @@ def test_no_secret_reaches_the_logs_history_or_sentry_whatever_the_app_has_set_u
     history = [f"{run['output']} {run['error']}" for run in site.runs()]
     written = [failed.stderr, (site.path / "app.log").read_text(), *history, *site.ledger()]
     assert any("breadcrumbs" in line for line in site.ledger())
-    assert [text for text in written if "hunter2" in text] == []
+    assert re.findall(".{0,200}hunter2", "\n".join(written)) == []
 
 
 def test_a_tick_with_nothing_to_tell_imports_neither_sqlalchemy_nor_apprise(site, hook):
