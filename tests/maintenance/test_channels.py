@@ -134,8 +134,11 @@ def test_no_secret_reaches_the_logs_history_or_sentry_whatever_the_app_has_set_u
     site.configure(
         alerts=[f"json://me:hunter2@{hook.address}/hunter2"], heartbeat_url=f"http://{hook.address}/b/hunter2"
     )
+    hook.replies["/call?token=hunter2"] = (404, [b"Cannot GET /call?token=hunter2"], 0)
+    params = {"url": f"http://me:hunter2@{hook.address}/call?token=hunter2", "headers": {"X-Key": "hunter2"}}
+    site.tick("add", "call", "--every", "1h", "--action", "http", "--params", json.dumps(params))
     site.write_app("""
-        import json, logging, httpx, sentry_sdk
+        import atexit, logging, httpx, sentry_sdk
 
         class Transport(sentry_sdk.transport.Transport):
             def capture_envelope(self, envelope):
@@ -147,16 +150,12 @@ def test_no_secret_reaches_the_logs_history_or_sentry_whatever_the_app_has_set_u
             logging.getLogger(name).setLevel(logging.DEBUG)
             logging.getLogger(name).addHandler(logging.StreamHandler())
 
-        import atexit
         atexit.register(sentry_sdk.capture_message, "with the breadcrumbs so far")
 
         @app.task(every="1h")
         def own():
             httpx.get(os.environ["OWN_URL"])
     """)
-    hook.replies["/call?token=hunter2"] = (404, [b"Cannot GET /call?token=hunter2"], 0)
-    params = {"url": f"http://me:hunter2@{hook.address}/call?token=hunter2", "headers": {"X-Key": "hunter2"}}
-    site.tick("add", "call", "--every", "1h", "--action", "http", "--params", json.dumps(params))
     env = {"OWN_URL": f"http://{hook.address}/own"}
     failed, healthy = site.tick("run", env=env, check=1), site.tick("run", env=env)
 

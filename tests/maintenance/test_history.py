@@ -7,7 +7,7 @@ import pytest
 from tick import Tick
 from tick.maintenance import prune
 from tick.model import Run, RunFilter
-from tick.store import runs
+from tick.store import history, runs
 from tick.testing import Simulation
 
 
@@ -73,7 +73,7 @@ def test_a_page_of_history_reads_little_more_than_its_rows(app, wanted):
 
     def cost(tx):
         before = rows_read(tx)
-        assert len(runs.find(tx, RunFilter(**wanted), 10)) == 10
+        assert len(history.find(tx, RunFilter(**wanted), 10)) == 10
         return rows_read(tx) - before
 
     seed(app, 3000)

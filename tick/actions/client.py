@@ -9,14 +9,14 @@ from urllib.request import getproxies_environment, proxy_bypass_environment  # t
 
 import httpx
 
-from tick.config.unlogged import untraced
+from tick.config.unlogged import unlogged
 
 
 @contextmanager
 def request(method: str, url: str, **options: Any) -> Iterator[httpx.Response]:
     """Like `httpx.stream`, but it trusts the system's certificates too, and leaves no trace in the app's logs."""
     with (
-        untraced(),
+        unlogged(),
         httpx.stream(method, url, verify=_trust(), proxy=_proxy(httpx.URL(url)), trust_env=False, **options) as reply,
     ):
         yield reply

@@ -3,7 +3,7 @@
 import logging
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -31,16 +31,11 @@ def unlogged() -> Iterator[None]:
         logging.setLogRecordFactory(_RecordFactory(factory))
     token = _dropping.set(True)
     try:
-        yield
+        # Sentry notes URLs and the values of statements without any logging, so it gets scopes that are thrown away.
+        if (sentry := sys.modules.get("sentry_sdk.scope")) and hasattr(sentry, "use_isolation_scope"):  # from 2.0
+            with sentry.use_isolation_scope(sentry.Scope()), sentry.use_scope(sentry.Scope()):
+                yield
+        else:
+            yield
     finally:
         _dropping.reset(token)
-
-
-@contextmanager
-def untraced() -> Iterator[None]:
-    """Like `unlogged`, for requests: Sentry notes their URLs as breadcrumbs and spans, without any logging."""
-    with unlogged(), ExitStack() as stack:
-        if scopes := sys.modules.get("sentry_sdk.scope"):
-            stack.enter_context(scopes.use_isolation_scope(scopes.Scope()))
-            stack.enter_context(scopes.use_scope(scopes.Scope()))
-        yield

@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from tick.config.unlogged import untraced
+from tick.config.unlogged import unlogged
 
 if TYPE_CHECKING:
     from tick.maintenance.digest import Digest
@@ -74,7 +74,7 @@ def _side_by_side(calls: Mapping[str, Callable[[], str | None]]) -> Iterator[tup
 
     def answer(key: str) -> None:
         try:
-            with untraced():
+            with unlogged():
                 answers.put((key, calls[key]()))
         except Exception as error:  # its text may quote the URL
             answers.put((key, f"could not be reached ({type(error).__name__})"))

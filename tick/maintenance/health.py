@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from tick.maintenance import failing, ticking, waiting
-from tick.maintenance.explain import explain
 from tick.maintenance.findings import Finding, Snapshot
 from tick.maintenance.ticking import REGULAR_TRIGGERS
 from tick.model import Host, Problem
 from tick.tasks.context import Context
 
-__all__ = ["KINDS", "REGULAR_TRIGGERS", "Verdict", "explain", "judge"]
+__all__ = ["KINDS", "REGULAR_TRIGGERS", "Verdict", "judge"]
 
 KINDS = (
     *("no_tick", "host_stopped", "paused", "sparse", "import", "host_full", "channel", "pruning", "declaration"),
