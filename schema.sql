@@ -39,13 +39,6 @@ CREATE TABLE IF NOT EXISTS tick_task (
     last_run_at TIMESTAMP WITH TIME ZONE,
     last_success_at TIMESTAMP WITH TIME ZONE,
     last_error TEXT,
-    slot_local VARCHAR(32),
-    last_slot_at TIMESTAMP WITH TIME ZONE,
-    recent BIGINT,
-    checkpoints TEXT,
-    completed SMALLINT,
-    retry_of BIGINT,
-    operator VARCHAR(191) COLLATE "C",
     version BIGINT DEFAULT 0 NOT NULL,
     token VARCHAR(32),
     claim BIGINT,
@@ -63,6 +56,13 @@ CREATE TABLE IF NOT EXISTS tick_task (
         WHEN cron IS NULL AND every_seconds IS NULL AND after_tasks IS NULL THEN 200000 - priority
         ELSE 100000 - priority
     END) STORED,
+    slot_local VARCHAR(32),
+    last_slot_at TIMESTAMP WITH TIME ZONE,
+    recent BIGINT,
+    checkpoints TEXT,
+    completed SMALLINT,
+    retry_of BIGINT,
+    operator VARCHAR(191) COLLATE "C",
     PRIMARY KEY (id),
     CONSTRAINT tick_task_name UNIQUE (name),
     CONSTRAINT tick_mode_is_auto_paused_or_disabled CHECK (mode IN ('auto', 'paused', 'disabled')),
@@ -71,6 +71,8 @@ CREATE TABLE IF NOT EXISTS tick_task (
 ) WITH (fillfactor = 40);
 
 CREATE INDEX IF NOT EXISTS tick_task_due ON tick_task (lane, next_run_at, id);
+
+CREATE INDEX IF NOT EXISTS tick_task_held ON tick_task (hold, action, held_since) WHERE hold IS NOT NULL;
 
 CREATE TABLE IF NOT EXISTS tick_run (
     id BIGSERIAL NOT NULL,
@@ -185,4 +187,4 @@ CREATE TABLE IF NOT EXISTS tick_key (
 
 CREATE INDEX IF NOT EXISTS tick_key_expiry ON tick_key (expires_at);
 
-INSERT INTO tick_meta (name, value) VALUES ('version', '1');
+INSERT INTO tick_meta (name, value) VALUES ('version', '2');

@@ -1,15 +1,14 @@
 """Runs SQL, on tick's own database or on one that the settings name."""
 
 from collections.abc import Mapping
-from itertools import islice
 from typing import Any
 
-import sqlalchemy as sa
-
 from tick.actions.params import expect_text, refuse
-from tick.errors import RunFailed
-from tick.store import backends
+from tick.config.secrets import scrub
+from tick.errors import RunFailed, Unavailable
+from tick.store import sessions
 from tick.store.database import Database
+from tick.workers.current import current
 
 ROWS_SHOWN = 100
 
@@ -23,25 +22,17 @@ def run(
     transaction: bool = True,
 ) -> dict[str, int]:
     """Runs a statement, or a list of them in one transaction. `values` fills :name places."""
-    # A connection of its own: the user's SQL must not be bound by the short lock waits of tick's.
-    engine = backends.create_engine(_url(db, database))
-    count = 0
+    statements, count = [sql] if isinstance(sql, str) else sql, 0
     try:
-        with engine.connect() as connection:
-            connection.execution_options(
-                no_parameters=True, **({} if transaction else {"isolation_level": "AUTOCOMMIT"})
-            )
-            for statement in [sql] if isinstance(sql, str) else sql:
-                result = (
-                    connection.execute(sa.text(statement), values) if values else connection.exec_driver_sql(statement)
-                )
-                count += max(result.rowcount, 0)
-                for row in islice(result, ROWS_SHOWN) if result.returns_rows else ():
+        with sessions.session(_url(db, database), sessions.label_of(db, current().task)) as session:
+            for statement in session.dialect.in_one_transaction(statements) if transaction else statements:
+                answer = session.execute(statement, values, ROWS_SHOWN)
+                count += answer.changed
+                for row in answer.rows:
                     print(*row, sep="\t")
-                result.close()
-            connection.commit()
-    except sa.exc.StatementError as error:
-        raise RunFailed(str(error.orig).strip()) from None
+            session.commit()
+    except Unavailable as error:
+        raise RunFailed(scrub(str(error))) from None
     return {"rows": count}
 
 
@@ -49,7 +40,7 @@ def _url(db: Database, name: str | None) -> str:
     if not name:
         return db.settings.database_url
     if (url := db.settings.databases.get(name.strip().lower())) is None:
-        raise refuse("database", f"{name!r} is not among the `databases` of this host's settings")
+        raise refuse("database", f"{scrub(name)!r} is not among the `databases` of this host's settings")
     return url
 
 

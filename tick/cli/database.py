@@ -8,7 +8,7 @@ import click
 from tick.cli import exits
 from tick.cli.common import get_admin, get_app, json_option, print_json, settings_options
 from tick.cli.tick_now import show_log
-from tick.store.opening import ENGINES
+from tick.store.dialects.mysql import ENGINES
 from tick.store.schema import DIALECTS, ddl
 
 _engine = click.option("--engine", metavar="|".join(ENGINES), help="The storage engine, for MySQL and MariaDB.")
@@ -18,7 +18,7 @@ _engine = click.option("--engine", metavar="|".join(ENGINES), help="The storage 
 @_engine
 @settings_options
 def init(engine: str | None) -> None:
-    """Create the tables now, rather than on first use."""
+    """Create or upgrade the tables now, rather than on first use."""
     db = get_app().open(create=True, engine=engine).db
     print(f"Ready: {db.settings.safe_url} ({db.can.server}; claims by {db.strategy}; zone {db.can.timezone})")
 
@@ -40,8 +40,9 @@ def sync(as_json: bool) -> int:
 
 @click.command()
 @click.option("--dialect", default=DIALECTS[0], metavar="|".join(DIALECTS), help="[default: postgresql]")
+@click.option("--from", "start", type=int, default=0, metavar="VERSION", help="Upgrade tables of this version.")
 @_engine
-def schema(dialect: str, engine: str | None) -> None:
-    """Print the SQL that creates the tables."""
+def schema(dialect: str, start: int, engine: str | None) -> None:
+    """Print the SQL that creates or upgrades the tables."""
     name = dialect.strip().lower()
-    print(ddl("postgresql" if name == "postgres" else name, engine), end="")
+    print(ddl("postgresql" if name == "postgres" else name, engine, start), end="")

@@ -4,9 +4,11 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
+from itertools import combinations
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tick.config.files import read_env_file, read_text
 from tick.config.scalars import parse_flag, parse_whole
 from tick.config.urls import home, mask_url, normalise_url, parse_path, parse_text
 from tick.errors import BadSettings, Invalid
@@ -14,6 +16,11 @@ from tick.schedule.durations import format_duration, parse_duration
 from tick.schedule.times import parse_zone
 
 SYSTEM_FILE = Path("/etc/tick/tick.toml")
+_PASSWORD_HOLDERS = {
+    "ping_password": "a third party holds it",
+    "viewer_password": "viewers must not be able to change anything",
+    "admin_password": "it opens everything",
+}
 
 
 # Parsers. Those that secrets go through never repeat the value.
@@ -128,6 +135,7 @@ class Settings:
 
 
 _DECLARED = {each.name: each for each in fields(Settings) if each.metadata}
+SECRETS = tuple(name for name, each in _DECLARED.items() if not each.repr)
 
 
 def _written(value: object) -> str:
@@ -156,11 +164,24 @@ def load_settings(config: str | Path | None = None, **overrides: object) -> Sett
     file, looked = _find_file(config or os.environ.get("TICK_CONFIG", "").strip(), here)
     folder = file.parent if file else here
     from_file = _from_table(_read_toml(file), f" in {file}", folder) if file else {}
-    options = _from_table({key: value for key, value in overrides.items() if value is not None}, "", here)
+    options = _from_options(overrides, here)
 
     given = from_file | _from_environment(here, folder, {}) | options
     if "env_file" in given and (env_file := _parse("env_file", given["env_file"])):
         given = from_file | _from_environment(here, folder, _load_env_file(env_file)) | options
+    return _build(given, here, file=file, folder=folder, looked=looked)
+
+
+def parse_settings(folder: Path, **given: object) -> Settings:
+    """Settings from these values and the defaults alone: no file and no variable is read. None is ignored."""
+    return _build(_from_options(given, folder), folder, folder=folder)
+
+
+def _from_options(given: Mapping[str, object], folder: Path) -> dict[str, _Given]:
+    return _from_table({key: value for key, value in given.items() if value is not None}, "", folder)
+
+
+def _build(given: Mapping[str, _Given], here: Path, **facts: Any) -> Settings:
     parsed = {name: _parse(name, each) for name, each in given.items()}
     values = {name: value for name, value in parsed.items() if name in _DECLARED}
     databases = {name.removeprefix("databases_"): url for name, url in parsed.items() if name not in _DECLARED}
@@ -175,11 +196,10 @@ def load_settings(config: str | Path | None = None, **overrides: object) -> Sett
             f"{given['keep_failures'].label} is shorter than keep_runs ({format_duration(keep_runs)}), "
             "but failures are kept at least as long as other runs; raise it, or lower keep_runs"
         )
-    if values.get("ping_password") and values["ping_password"] == values.get("admin_password"):
-        raise BadSettings("ping_password is the same as admin_password, but a third party holds it; choose another")
-    return Settings(
-        **values, databases=databases, default_database=default_database, file=file, folder=folder, looked=looked
-    )
+    for weaker, stronger in combinations(_PASSWORD_HOLDERS, 2):
+        if values.get(weaker) and values[weaker] == values.get(stronger):
+            raise BadSettings(f"{weaker} is the same as {stronger}, but {_PASSWORD_HOLDERS[weaker]}; choose another")
+    return Settings(**values, databases=databases, default_database=default_database, **facts)
 
 
 def _parse(name: str, given: _Given) -> Any:
@@ -213,37 +233,20 @@ def _find_file(named: str | Path, here: Path) -> tuple[Path | None, tuple[str, .
     return None, tuple(looked)
 
 
-def _read(file: Path, kind: str) -> str:
-    try:
-        return file.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise BadSettings(f"cannot read the {kind} {file}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise BadSettings(f"the {kind} {file} is not UTF-8; save it in that encoding") from None
-
-
 def _read_toml(file: Path) -> dict[str, Any]:
     import tomllib
 
     try:
-        return tomllib.loads(_read(file, "settings file"))
+        return tomllib.loads(read_text(file, "settings file"))
     except ValueError as error:
         raise BadSettings(f'{file} is not valid TOML: {error}; write lines like lease = "2m"') from None
 
 
 def _load_env_file(file: Path) -> dict[str, str]:
     """Adds the file's variables to the environment, where they are not set already, and returns them."""
-    from io import StringIO
-
-    from dotenv.parser import parse_stream
-
-    variables = {}
-    for line in parse_stream(StringIO(_read(file, "env_file"))):
-        if line.error or "\0" in line.original.string or "=" in (line.key or ""):
-            raise BadSettings(f"line {line.original.line} of the env_file {file} cannot be read; write NAME=value")
-        # The two that led to this file are settled; exporting them would send the next load elsewhere.
-        if line.key and line.value is not None and line.key.upper() not in ("TICK_CONFIG", "TICK_ENV_FILE"):
-            variables[line.key] = line.value
+    # The two that led to this file are settled; exporting them would send the next load elsewhere.
+    settled = ("TICK_CONFIG", "TICK_ENV_FILE")
+    variables = {name: value for name, value in read_env_file(file).items() if name.upper() not in settled}
     for name, value in variables.items():
         os.environ.setdefault(name, value)
     return variables

@@ -6,16 +6,27 @@ No message here repeats a URL: where it cannot be read, neither can its password
 import os
 import re
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import quote, unquote
 
+from tick.config.accounts import own_account
 from tick.errors import BadSettings
 
 _POSTGRESQL, _MYSQL = "postgresql+psycopg", "mysql+pymysql"
 _DRIVERS = {"postgres": _POSTGRESQL, "postgresql": _POSTGRESQL, "mysql": _MYSQL, "mariadb": _MYSQL}
 _URL_FORMS = "write postgresql://user:password@host/name, mysql://user:password@host/name or a file's path"
 _ENCODE = "percent-encode the password (@ is %40, % is %25, / is %2F, # is %23, ? is %3F)"
-_ADDRESS = r"(?:\[[\w:.%]+\]|[\w.-]*)(?::(?P<port>[0-9]{1,5}))?(?P<name>/[^@/?#]*)?(?:\?(?:[\w.-]+=[^&]*(?:&|$))*)?"
+_HOST = r"(?:\[[\w:.%]+\]|%2[fF][\w.%-]*|[\w.-]*)(?::[0-9]{1,5})?"  # A socket's path is percent-encoded.
+_ADDRESS = rf"(?P<hosts>{_HOST}(?:, ?{_HOST})*)(?P<name>/[^@/?#]*)?(?:\?(?P<query>(?:[\w.-]+=[^&]*(?:&|$))*))?"
 _ESCAPE = r"%[0-9a-fA-F]{2}"
+
+
+class ServerURL(NamedTuple):
+    user: str
+    password: str
+    hosts: list[tuple[str, int | None]]  # each a name, an address or a socket's path, with its port
+    database: str
+    query: str
 
 
 def normalise_url(text: str, folder: Path) -> str:
@@ -53,7 +64,8 @@ def _server_part(text: str) -> str:
     readings = []
     for cut in (-1, *(at.start() for at in re.finditer("@", text))):
         login, address = text[: max(cut, 0)], re.fullmatch(_ADDRESS, text[cut + 1 :])
-        if address and 0 < int(address["port"] or 1) < 65536 and not re.match(r"[^:]*[/?]", login):
+        ports = [port for _, port in _hosts(address["hosts"]) if port is not None] if address else []
+        if address and all(0 < port < 65536 for port in ports) and not re.match(r"[^:]*[/?]", login):
             readings.append((login, address))
     readings = [reading for reading in readings if reading[1]["name"]] or readings
     if not readings:
@@ -62,7 +74,32 @@ def _server_part(text: str) -> str:
         raise BadSettings(f"the URL is ambiguous: its password could end at more than one @; {_ENCODE}")
     login, address = readings[0]
     encoded = ":".join(_encoded(part) for part in login.split(":", 1))
-    return (f"{encoded}@" if login else "") + address[0].replace("@", "%40")
+    return (f"{encoded}@" if login else "") + _with_hosts_listed(address).replace("@", "%40")
+
+
+def _with_hosts_listed(address: re.Match[str]) -> str:
+    """SQLAlchemy spells several hosts as `?host=a:5432&host=b:5432`, of which a driver would take only the last."""
+    options = (address["query"] or "").split("&")
+    hosts = [option.removeprefix("host=") for option in options if option.startswith("host=")]
+    if len(hosts) < 2 or address["hosts"]:
+        return address["hosts"].replace(" ", "") + address[0][len(address["hosts"]) :]
+    listed = ",".join(quote(unquote(host), safe=":[]") for host in hosts)
+    others = "&".join(option for option in options if not option.startswith("host="))
+    return f"{listed}{address['name'] or '/'}?{others}".removesuffix("?")
+
+
+def _hosts(text: str) -> list[tuple[str, int | None]]:
+    found = (re.split(r":(?=[0-9]+$)", each.strip()) for each in text.split(","))
+    return [(unquote(host.strip("[]")), int(port[0]) if port else None) for host, *port in found]
+
+
+def split_server_url(url: str) -> ServerURL:
+    """The parts of a URL that `normalise_url` returned, decoded."""
+    login, _, rest = url.partition("://")[2].rpartition("@")
+    user, _, password = login.partition(":")
+    address, _, query = rest.partition("?")
+    hosts, _, database = address.partition("/")
+    return ServerURL(unquote(user), unquote(password), _hosts(hosts), unquote(database), query)
 
 
 def _encoded(text: str) -> str:
@@ -97,14 +134,7 @@ def parse_text(value: object) -> str:
 
 
 def home() -> Path:
-    if home := os.environ.get("HOME"):
-        return Path(home)
-    import pwd
-
-    try:
-        return Path(pwd.getpwuid(os.geteuid()).pw_dir)
-    except KeyError:
-        return Path("/nonexistent")  # a container's anonymous user, which still works given a database_url
+    return Path(os.environ.get("HOME") or own_account().home)
 
 
 def parse_path(value: object, folder: Path) -> Path:

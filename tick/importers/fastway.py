@@ -6,7 +6,8 @@ from datetime import datetime
 from hashlib import blake2b
 from typing import Any
 
-from tick.admin.verbs import Admin
+from tick.admin.commands import Admin
+from tick.admin.editing import Editor
 from tick.config import options
 from tick.errors import Conflict, Invalid
 from tick.importers import fastway_source as source
@@ -145,7 +146,7 @@ def store(admin: Admin, contents: Contents, *, dry_run: bool = False) -> Content
     items = [i for i in contents.items if i.values["name"] not in stored or _mark(i.values["name"]) not in taken]
     history = [run for run in contents.history if _mark(run.task) not in taken]
     new = [item for item in items if item.values["name"] not in stored]
-    prepared = admin.prepare([item.values for item in new], lambda index: new[index].values["name"])
+    prepared = Editor(admin.context).new_rows([item.values for item in new], lambda index: new[index].values["name"])
     inserts = [row | item.state | {"declared": _declared(admin, item)} for item, row in zip(new, prepared, strict=True)]
     known = [(stored[item.values["name"]], item) for item in items if item.values["name"] in stored]
     updates = [(task, _joined(admin, task, item, now)) for task, item in known]

@@ -5,12 +5,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-import sqlalchemy as sa
-
 from tick.config.scalars import parse_flag
 from tick.config.urls import mask_url, normalise_url
-from tick.errors import Invalid, NotFound, Unavailable
-from tick.store import backends
+from tick.errors import Invalid, NotFound
+from tick.store import dialects, sessions
 
 Rows = Sequence[Mapping[Any, Any]]
 
@@ -19,30 +17,20 @@ _TASKS = """SELECT id, task_name, plugin_name, description, category, schedule_t
     FROM system_scheduler ORDER BY id"""
 _LOG = """SELECT task_name, plugin_name, started_at, finished_at, duration_ms, result, error_message, output
     FROM scheduler_log ORDER BY started_at"""
-_BEGIN = {
-    "sqlite": "PRAGMA query_only = ON",
-    "postgresql": "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
-    "mysql": "START TRANSACTION READ ONLY",
-}
 
 
 def fetch(source: str) -> tuple[Rows, Rows]:
     """The rows of system_scheduler and of scheduler_log."""
-    text = normalise_url(source, Path.cwd())
-    if (file := backends.file_of(text)) and not file.is_file():
+    url = normalise_url(source, Path.cwd())
+    if (file := dialects.of(url).file(url)) and not file.is_file():
         raise NotFound(f"there is no SQLite file {file}")
-    engine = backends.create_engine(text, isolation_level="AUTOCOMMIT")
-    try:
-        with engine.connect() as connection:
-            connection.exec_driver_sql(_BEGIN[engine.name])
-            if not sa.inspect(connection).has_table("system_scheduler"):
-                raise NotFound(f"{mask_url(text)} has no table system_scheduler, so it is not a Fastway database")
-            tasks, log = (connection.exec_driver_sql(query).mappings().all() for query in (_TASKS, _LOG))
-            return tasks, log
-    except sa.exc.DBAPIError as error:
-        raise Unavailable(f"cannot read {mask_url(text)}: {' '.join(str(error.orig).split())[:400]}") from None
-    finally:
-        engine.dispose()
+    with sessions.session(url) as session:
+        for statement in session.dialect.begin_read_only:
+            session.execute(statement)
+        if not session.has_table("system_scheduler"):
+            raise NotFound(f"{mask_url(url)} has no table system_scheduler, so it is not a Fastway database")
+        tasks, log = ([row._mapping for row in session.execute(query).rows] for query in (_TASKS, _LOG))
+        return tasks, log
 
 
 def text(row: Mapping[str, Any], column: str) -> str:

@@ -1,15 +1,18 @@
-"""The tables. `schema.py` adds what only their DDL needs, and generates `schema.sql` from them."""
+"""The tables. `schema.py` creates and upgrades them, and generates `schema.sql` from them."""
 
 from collections.abc import Callable
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 from sqlalchemy.ext.compiler import compiles
 
 from tick.model import NAME_LIMIT
+from tick.store import dialects
 from tick.store.lanes import LANE_SQL
-from tick.store.times import READERS, to_text
+from tick.store.times import to_text
+
+Part = TypeVar("Part", bound=sa.schema.SchemaItem)
 
 
 class Time(sa.types.UserDefinedType[datetime]):
@@ -18,10 +21,10 @@ class Time(sa.types.UserDefinedType[datetime]):
     cache_ok = is_time = True
 
     def bind_processor(self, dialect: sa.Dialect) -> Callable[[Any], Any] | None:
-        return None if dialect.name == "postgresql" else to_text
+        return None if dialects.named(dialect.name).binds_times else to_text
 
     def result_processor(self, dialect: sa.Dialect, coltype: object) -> Callable[[Any], Any]:
-        return READERS[dialect.name]
+        return dialects.named(dialect.name).read_time
 
 
 class LongText(sa.types.UserDefinedType[str]):
@@ -36,15 +39,32 @@ class Name(sa.types.UserDefinedType[str]):
     cache_ok = True
 
 
-def _declare_type(kind: type, **ddl: str) -> None:
-    compiles(kind)(lambda _, compiler, **options: ddl[compiler.dialect.name])
+def _declare_type(kind: type, name: str) -> None:
+    @compiles(kind)
+    def ddl(_: Any, compiler: Any, **options: Any) -> str:
+        return dialects.named(compiler.dialect.name).column_types[name].format(NAME_LIMIT)
 
 
-_declare_type(Time, postgresql="TIMESTAMP WITH TIME ZONE", mysql="DATETIME(6)", sqlite="TEXT")
-_declare_type(LongText, postgresql="TEXT", mysql="MEDIUMTEXT", sqlite="TEXT")
-_declare_type(Name, postgresql=f'VARCHAR({NAME_LIMIT}) COLLATE "C"', mysql=f"VARCHAR({NAME_LIMIT})", sqlite="TEXT")
+_declare_type(Time, "time")
+_declare_type(LongText, "long_text")
+_declare_type(Name, "name")
 
 metadata = sa.MetaData()
+
+
+def _since(version: int, part: Part) -> Part:
+    """Marks a table, column or index that a later version of the schema added. Such a column must allow null."""
+    part.info["version"] = version
+    return part
+
+
+def version_of(part: sa.schema.SchemaItem) -> int:
+    return int(part.info.get("version", 1))
+
+
+def _only_where(condition: str, *dialect_names: str) -> dict[str, str]:
+    """Makes an index partial on these databases."""
+    return {f"where_{name}": condition for name in dialect_names}
 
 
 def _id() -> sa.Column[int]:
@@ -56,6 +76,7 @@ def _number(name: str, kind: Any = sa.Integer) -> sa.Column[int]:
 
 
 _TIMES = "next_run_at, slot_at, held_since, claimed_at, last_run_at, last_success_at"
+_HELD = _only_where("hold IS NOT NULL", "postgresql", "sqlite")
 
 task = sa.Table(
     "tick_task",
@@ -102,13 +123,13 @@ task = sa.Table(
     sa.Column("last_run_at", Time),
     sa.Column("last_success_at", Time),
     sa.Column("last_error", sa.Text),
-    sa.Column("slot_local", sa.String(32)),
-    sa.Column("last_slot_at", Time),
-    sa.Column("recent", sa.BigInteger),
-    sa.Column("checkpoints", LongText),
-    sa.Column("completed", sa.SmallInteger),
-    sa.Column("retry_of", sa.BigInteger),
-    sa.Column("operator", Name),
+    _since(2, sa.Column("slot_local", sa.String(32))),
+    _since(2, sa.Column("last_slot_at", Time)),
+    _since(2, sa.Column("recent", sa.BigInteger)),
+    _since(2, sa.Column("checkpoints", LongText)),
+    _since(2, sa.Column("completed", sa.SmallInteger)),
+    _since(2, sa.Column("retry_of", sa.BigInteger)),
+    _since(2, sa.Column("operator", Name)),
     # The claim. None of this is indexed, which keeps claims cheap.
     _number("version", sa.BigInteger),
     sa.Column("token", sa.String(32)),
@@ -133,6 +154,7 @@ task = sa.Table(
         dialect="sqlite"
     ),
     sa.Index("tick_task_due", "lane", "next_run_at", "id"),
+    _since(2, sa.Index("tick_task_held", "hold", "action", "held_since", info=_HELD)),
 )
 
 run = sa.Table(
@@ -159,16 +181,17 @@ run = sa.Table(
     sa.Column("output", LongText),
     sa.Column("error", LongText),
     sa.Column("result", LongText),
-    sa.Column("retry_of", sa.BigInteger),
-    sa.Column("operator", Name),
-    sa.Column("progress", sa.Text),
+    _since(2, sa.Column("retry_of", sa.BigInteger)),
+    _since(2, sa.Column("operator", Name)),
+    _since(2, sa.Column("progress", sa.Text)),
     # Without transactions, only a key can keep a claim to one outcome.
     sa.UniqueConstraint("claim", "task_id", name="tick_run_claim").ddl_if(dialect="mysql"),
     sa.Index("tick_run_task", "task", "started_at"),
     sa.Index("tick_run_host", "host", "started_at"),
     sa.Index("tick_run_time", "started_at"),
+    # Most runs are ok, and PostgreSQL knows to look for those by time instead.
+    sa.Index("tick_run_status", "status", "started_at", info=_only_where("status <> 'ok'", "postgresql")),
 )
-runs_by_status = sa.Index("tick_run_status", run.c.status, run.c.started_at)
 
 lease = sa.Table(
     "tick_lease",
@@ -181,8 +204,8 @@ lease = sa.Table(
     sa.Column("mark", sa.BigInteger),
     sa.Column("take_at", Time),
     _number("dead", sa.SmallInteger),
-    sa.Column("workload", LongText),  # JSON: what its tick is running, for the other ticks of its host
-    sa.Column("shared", sa.SmallInteger),  # set once another lease of the same tick was found to hold claims
+    _since(2, sa.Column("workload", LongText)),  # JSON: what its tick is running, for the other ticks of its host
+    _since(2, sa.Column("shared", sa.SmallInteger)),  # set once another lease of the same tick was found to hold claims
 )
 
 lock = sa.Table(
@@ -257,3 +280,6 @@ key = sa.Table(
     sa.Column("expires_at", Time, nullable=False),
     sa.Index("tick_key_expiry", "expires_at"),
 )
+
+for _table in (timing, rate, key):
+    _since(2, _table)

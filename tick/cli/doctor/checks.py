@@ -9,18 +9,21 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from tick.admin.verbs import Admin
+from tick.admin.commands import Admin
 from tick.app import Tick
 from tick.cli import loading
 from tick.cli.common import distance, given_settings
 from tick.cli.doctor import probe
 from tick.cli.install import user_crontab
-from tick.cli.install.crontab_line import Launch, account, launch, program
-from tick.config.settings import Settings
+from tick.config.accounts import own_account
+from tick.config.crontab_line import Launch, launch
+from tick.config.settings import SECRETS, Settings
 from tick.errors import TickError
 from tick.importers import cronfile
 from tick.maintenance.health import REGULAR_TRIGGERS
 from tick.model import TaskFilter
+from tick.schedule import zone_data
+from tick.store import opening
 from tick.tasks import rows
 from tick.tasks.placement import own_user
 
@@ -45,13 +48,15 @@ def examine() -> Iterator[Finding]:
         return
     source = settings.file or f"no file (looked for {', '.join(settings.looked)})"
     yield Finding("settings", OK, f"{source}; this host is {settings.host}")
+    zones = zone_data.in_use()
+    yield Finding("zones", OK, f"time zone data {zones.version}, from {zones.source}")
     if error:
         yield Finding("app", PROBLEM, str(error), "correct the app, or the `app` setting")
     elif app.name:
         yield Finding(
             "app", OK, f"{settings.app}; actions: {len(app.actions)}, declared tasks: {len(app.declarations)}"
         )
-    found = launch(settings)
+    found = launch(settings, app.source)
     yield from _of_permissions(settings, found)
     admin = None
     if missing := probe.missing_file(settings):
@@ -73,6 +78,8 @@ def examine() -> Iterator[Finding]:
 def of_database(admin: Admin) -> Iterator[Finding]:
     db = admin.context.db
     yield Finding("database", OK, f"{db.settings.safe_url} ({db.can.server}); default zone {admin.timezone}")
+    for doubt in opening.doubts(db):
+        yield Finding("database", PROBLEM if doubt.fatal else WARNING if doubt.fix else OK, doubt.message, doubt.fix)
     how = "SELECT ... FOR UPDATE SKIP LOCKED" if db.can.row_locks else "an insert into tick_lock"
     yield Finding("claims", OK, f"{db.strategy}: a task is won by {how}")
     before, theirs, after = time.time(), admin.now().timestamp(), time.time()
@@ -108,7 +115,7 @@ def _of_cron(app: Tick, found: Launch, *, connect: bool) -> Iterator[Finding]:
     if found.advice:
         message = f"cron would lack {' and '.join(found.secrets)}, which no file holds"
         yield Finding("cron", PROBLEM, message, "run `tick install --write`, or move that to a settings file")
-    elif differences := probe.differences(here, probe.under_cron(command, account()[1])):
+    elif differences := probe.differences(here, probe.under_cron(command, own_account().home)):
         message = "\n".join(["under cron's bare environment, the start-up differs:", *differences])
         fix = "put the variables that your shell sets and the app reads in a file, and name it in `env_file`"
         yield Finding("cron", PROBLEM, message, fix)
@@ -116,7 +123,7 @@ def _of_cron(app: Tick, found: Launch, *, connect: bool) -> Iterator[Finding]:
         yield Finding("cron", OK, "the line that `tick install` prints starts up the same in cron's bare environment")
     if found.line() in _crontab_lines():
         return
-    plain = probe.under_cron(shlex.join([*program(), "doctor", "--probe", "app"]), str(Path.home()))
+    plain = probe.under_cron(shlex.join([*found.program, "doctor", "--probe", "app"]), str(Path.home()))
     if differences := probe.differences(here, plain):
         message = "\n".join(["a plain `tick run` in a crontab would differ:", *differences])
         yield Finding("cron", WARNING, message, f"use this line: {found.line()}")
@@ -142,7 +149,7 @@ def _of_ticks(admin: Admin, found: Launch) -> Finding:
 
 
 def _of_permissions(settings: Settings, found: Launch) -> Iterator[Finding]:
-    database = probe.sqlite_file(settings)
+    database, user = probe.sqlite_file(settings), own_account().name
     files = {settings.file: bool(settings.file and _holds_secret(settings.file, settings))}
     files |= {settings.env_file: True, database: True, found.secrets_file if found.secrets else None: True}
     findings = [
@@ -153,15 +160,15 @@ def _of_permissions(settings: Settings, found: Launch) -> Iterator[Finding]:
     ]
     for path in (database, database.parent) if database else ():
         if os.path.exists(path) and not os.access(path, os.W_OK):
-            message = f"{account()[0]} cannot write to {path}, as SQLite must"
-            findings.append(Finding("permissions", PROBLEM, message, f"chown {account()[0]} {shlex.quote(str(path))}"))
+            message = f"{user} cannot write to {path}, as SQLite must"
+            findings.append(Finding("permissions", PROBLEM, message, f"chown {user} {shlex.quote(str(path))}"))
     yield from findings or [Finding("permissions", OK, "no settings, secrets or SQLite file are open to all users")]
 
 
 def _holds_secret(file: Path, settings: Settings) -> bool:
     """Whether a setting that is secret here is named in the file."""
     text = file.read_text(encoding="utf-8-sig").lower().replace("-", "_")
-    secret = {name: getattr(settings, name) for name in ("ping_password", "admin_password", "alerts", "heartbeat_url")}
+    secret = {name: getattr(settings, name) for name in SECRETS}
     secret["database_url"] = settings.safe_url != settings.database_url
     secret["databases"] = any("@" in url for url in settings.databases.values())
     return any(value and name in text for name, value in secret.items())

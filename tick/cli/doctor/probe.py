@@ -8,17 +8,18 @@ from pathlib import Path
 
 from tick.app import Tick
 from tick.cli.common import given_settings
-from tick.cli.install.crontab_line import account
+from tick.config.accounts import own_account
+from tick.config.crontab_line import WEB_ONLY
 from tick.config.settings import Settings
 from tick.config.urls import mask_url
 from tick.errors import TickError
 from tick.importers.crontab import CRON_PATH
 from tick.loading import load_app
 from tick.registry import fingerprint
+from tick.store import dialects
 
 DEPTHS = ("app", "database")
 _PATIENCE = 60
-_IRRELEVANT = ("ping_password", "admin_password", "trusted_proxies", "web_commands")
 _HIDDEN = ("alerts", "heartbeat_url", "declarations")
 
 
@@ -34,15 +35,14 @@ def missing_file(settings: Settings) -> Path | None:
 
 
 def sqlite_file(settings: Settings) -> Path | None:
-    before, _, path = settings.database_url.partition("sqlite:///")
-    return None if before else Path(path.partition("?")[0])
+    return dialects.of(settings.database_url).file(settings.database_url)
 
 
 def facts_of(app: Tick) -> dict[str, str]:
     facts = {name.removeprefix("TICK_").lower(): value for name, value in app.settings.environ().items()}
     facts["database_url"] = app.settings.database_url
     facts["declarations"] = fingerprint(app.declarations, sorted(app.actions))
-    return {name: value for name, value in facts.items() if name not in _IRRELEVANT}
+    return {name: value for name, value in facts.items() if name not in WEB_ONLY}
 
 
 def start_up(depth: str) -> StartUp:
@@ -60,7 +60,7 @@ def start_up(depth: str) -> StartUp:
 
 def under_cron(command: str, home: str) -> StartUp:
     """Runs a shell line that ends in `tick doctor --probe`."""
-    env = {"SHELL": "/bin/sh", "PATH": CRON_PATH, "HOME": home, "LOGNAME": account()[0]}
+    env = {"SHELL": "/bin/sh", "PATH": CRON_PATH, "HOME": home, "LOGNAME": own_account().name}
     try:
         done = subprocess.run(
             ["/bin/sh", "-c", command],
