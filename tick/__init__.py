@@ -9,9 +9,10 @@ if TYPE_CHECKING:
     from tick.model import Report
     from tick.registry import Plugin
     from tick.schedule.cron import Cron
+    from tick.tasks.result import Result
     from tick.workers.current import current
 
-__all__ = ["Cron", "Fail", "Later", "Plugin", "Report", "Skip", "Tick", "TickError", "current"]
+__all__ = ["Cron", "Fail", "Later", "Plugin", "Report", "Result", "Skip", "Tick", "TickError", "current"]
 
 _HOMES = {
     "Cron": "schedule.cron",
@@ -19,6 +20,7 @@ _HOMES = {
     "Later": "errors",
     "Plugin": "registry",
     "Report": "model",
+    "Result": "tasks.result",
     "Skip": "errors",
     "Tick": "app",
     "TickError": "errors",

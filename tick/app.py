@@ -3,16 +3,16 @@
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tick.client import Client
 from tick.config.settings import Settings, load_settings
 from tick.errors import BadSettings, Busy, Invalid, Unavailable
 from tick.model import AppSource, Report
-from tick.registry import Registry
 
 if TYPE_CHECKING:  # importing an app should cost little: the store waits until the database is first used
     from tick.admin.commands import Admin
@@ -21,7 +21,7 @@ if TYPE_CHECKING:  # importing an app should cost little: the store waits until 
 _FROM_SETTINGS: Any = object()
 
 
-class Tick(Registry):
+class Tick(Client):
     """An app. It reads its settings and connects on first use.
 
     `name` tells its declarations from those of other apps in the same database. It defaults to the name of the
@@ -50,7 +50,6 @@ class Tick(Registry):
         self.source: AppSource | None = None  # set by whatever imports the app for a tick
         self.import_error: str | None = None
         self._settings: Settings | None = None
-        self._context: Context | None = None
         self._opening = threading.Lock()
 
     @property
@@ -123,64 +122,16 @@ class Tick(Registry):
             context.db.settings = replace(context.settings, workers=parsed.workers, budget=parsed.budget)
         return run_tick(context, trigger, once=once, on_progress=on_progress)
 
-    def enqueue(
-        self,
-        action: str | Callable[..., Any],
-        params: Mapping[str, Any] | None = None,
-        *,
-        name: str | None = None,
-        delay: str | float | timedelta | None = None,
-        at: datetime | str | None = None,
-        priority: int | None = None,
-        connection: Any = None,
-        **options: Any,
-    ) -> str:
-        """Adds a one-off and returns its name.
-
-        With `name`, a waiting task of that name is moved instead; a running one runs once more. With `connection`,
-        the task commits or rolls back with the caller's transaction.
-        """
-        given = options | {"name": name, "delay": delay, "at": at, "priority": priority}
-        return self._enqueue(action, [params], given, connection)[0]
-
-    def enqueue_many(
-        self,
-        action: str | Callable[..., Any],
-        params: Iterable[Mapping[str, Any] | None],
-        *,
-        connection: Any = None,
-        **options: Any,
-    ) -> int:
-        """Adds a one-off for each set of parameters, all or none, and returns how many. Options as for `enqueue`."""
-        if "name" in options or isinstance(params, Mapping | str):
-            raise Invalid("enqueue_many takes an iterable of parameter sets, and no name")
-        return len(self._enqueue(action, params, options, connection))
-
-    def _enqueue(self, action: Any, many: Iterable[Any], given: Mapping[str, Any], connection: Any) -> list[str]:
-        from tick.tasks.enqueue import enqueue
-
-        try:
-            context = self.open(patience=30 if connection is None or not self._is_sqlite else 2)
-        except Busy as error:
-            if connection is None:
-                raise
-            raise Unavailable(f"{error}. Your transaction may be in the way: call app.init() at start-up") from error
-        return enqueue(context, self.action_name(action), many, given, connection=connection)
-
     def _app(self) -> "Tick":
         return self
 
-    @property
-    def _is_sqlite(self) -> bool:
-        return self.settings.database_url.startswith("sqlite")
-
-    def wake(self, name: str) -> None:
-        """Has the next tick run a task, without shifting its schedule."""
-        self.admin.wake(name)
-
-    def cancel(self, name: str) -> bool:
-        """Withdraws a waiting one-off (False), or stops a task's run on whichever host (True)."""
-        return self.admin.cancel(name)
+    def _open_for(self, connection: Any) -> "Context":
+        if self._context or connection is None or not self.settings.database_url.startswith("sqlite"):
+            return self.open()
+        try:
+            return self.open(patience=2)
+        except Busy as error:
+            raise Unavailable(f"{error}. Your transaction may be in the way: call app.init() at start-up") from error
 
 
 def _url_text(url: Any) -> str:

@@ -1,6 +1,6 @@
 """What the decorator adds to a function: `enqueue`, `aenqueue` and `using`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, TypeVar, Unpack
 
 if TYPE_CHECKING:
@@ -26,12 +26,19 @@ class Enqueuer(Generic[P]):
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
         """Adds a one-off that calls the function with these arguments, and returns the task's name."""
         app = self._registry._app()
-        action = app.action_name(self._action)
-        return app.enqueue(action, app.parameters(action).bind(args, kwargs), **self._options)
+        return app._enqueue(self._action, self._bound(app, args, kwargs), self._options)[0]
+
+    async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
+        app = self._registry._app()
+        return (await app._aenqueue(self._action, self._bound(app, args, kwargs), self._options))[0]
+
+    def _bound(self, app: "Registry", args: Sequence[Any], kwargs: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
+        """A generator, so that the first look at the function's annotations is not taken on an event loop."""
+        yield app.parameters(app.action_name(self._action)).bind(args, kwargs)
 
     def attach(self, function: Any) -> None:
         """A bound method takes no attributes, and an object's own are left alone. `app.enqueue` serves those."""
-        for method in (self.using, self.enqueue):
+        for method in (self.using, self.enqueue, self.aenqueue):
             present = getattr(function, method.__name__, None)
             if present is None or isinstance(getattr(present, "__self__", None), Enqueuer):
                 try:

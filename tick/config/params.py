@@ -61,6 +61,11 @@ class Parameters:
             if not self._is_supplied(name):
                 yield Parameter(name, self._types[name], name in self._required, each.default, each.annotation)
 
+    def prepare(self) -> None:
+        """Imports and builds now what the first parameters would."""
+        if self._named or self._others:
+            self._types, self._other_type  # noqa: B018
+
     @cached_property
     def _types(self) -> dict[str, "ParamType"]:
         return {name: self._type(each) for name, each in self._named.items()}

@@ -1,126 +1,143 @@
-"""Writes one-offs, on tick's own connection or inside a transaction of the caller's."""
+"""Writes one-offs. These are steps for `caller`, so they run on tick's own connection or on the caller's."""
 
-from collections.abc import Callable, Sequence
-from contextlib import closing
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
-import sqlalchemy as sa
-
-from tick.errors import Conflict, Invalid
-from tick.model import Changes
-from tick.store import bulk, tables, times
+from tick.errors import Conflict
+from tick.model import Changes, Hold
+from tick.store import locked_rows
+from tick.store.caller import Statement, Steps
 from tick.store.database import Database, Tx, writing
 
-Execute = Callable[[str, list[tuple[Any, ...]]], Sequence[Any]]
-Item = tuple[str, str | None]  # a name and its parameters
+When = datetime | float
+"""A time, or the seconds from now on the database's clock."""
 
-_ONE_OFF = "tick_task.cron IS NULL AND tick_task.every_seconds IS NULL AND tick_task.after_tasks IS NULL"
+_CHUNK = 1000  # rows to a statement, so that an event loop gets its turn between them
+
+
+class OneOff(NamedTuple):
+    name: str
+    params: str | None
+    next_run_at: When
+
+
+_REPLACEABLE = (
+    "(tick_task.cron IS NULL AND tick_task.every_seconds IS NULL AND tick_task.after_tasks IS NULL"
+    f" OR COALESCE(tick_task.hold, '') = '{Hold.REMOVED}')"
+)
+_IDLE, _ON_HOLD = "tick_task.token IS NULL", "tick_task.hold IS NOT NULL"
+# MySQL assigns from left to right, so `hold` comes after all that depends on it.
 _AFRESH = {
-    "slot_at": "NULL",
-    "hold": "NULL",
-    "problem": "NULL",
-    "attempts": "0",
-    "retried": "0",
-    "moved": "CASE WHEN tick_task.token IS NULL THEN 0 ELSE 1 END",
+    "checkpoints": f"CASE WHEN {_IDLE} OR {_ON_HOLD} THEN NULL ELSE tick_task.checkpoints END",
+    "completed": f"CASE WHEN {_IDLE} THEN NULL ELSE tick_task.completed END",
+    "losses": f"CASE WHEN {_ON_HOLD} THEN NULL ELSE tick_task.losses END",
+    "streak": f"CASE WHEN {_ON_HOLD} THEN 0 ELSE tick_task.streak END",
+    "moved": f"CASE WHEN {_IDLE} THEN 0 ELSE 1 END",
     "version": "tick_task.version + 1",
+    **dict.fromkeys(("attempts", "retried"), "0"),
+    **dict.fromkeys(("slot_at", "slot_local", "held_since", "retry_of", "operator", "problem"), "NULL"),
+    **dict.fromkeys(("owner", "declared", "parent", "hold"), "NULL"),
 }
 
 
-def enqueue(
-    db: Database, items: Sequence[Item], shared: Changes, when: datetime | float, *, named: bool, connection: Any
-) -> None:
-    """Adds tasks that are due at `when`, or that many seconds from now. If `named`, a waiting namesake is moved."""
-    if db.clock and not isinstance(when, datetime):
-        when = db.clock() + timedelta(seconds=when)
-    if connection is None:
-        _enqueue(db, items, shared, when, named)
-    elif not db.can.transactions:
-        raise Invalid(
-            f"tick's tables ({db.can.server}) cannot roll back, so the task could not follow your transaction;"
-            " enqueue after your commit, without connection=",
-            "connection",
-        )
-    else:
-        _write(db, *_adapt(db, connection), items, shared, when, named)
+class Columns:
+    """What the one-offs of an enqueue have in common, and the SQL that writes them."""
+
+    def __init__(self, shared: Changes) -> None:
+        self.given = {column: value for column, value in shared.items() if value is not None}
+        self.names = ("name", "params", "next_run_at", *self.given)
+        self.all_names = ("params", "next_run_at", *shared)
+
+
+@lru_cache(maxsize=256)
+def _insert(columns: tuple[str, ...], time_sql: str) -> str:
+    return f"INSERT INTO tick_task ({', '.join(columns)}) VALUES (?, ?, {time_sql}{', ?' * (len(columns) - 3)})"
+
+
+@lru_cache(maxsize=8)
+def _or_replace(dialect: str, columns: tuple[str, ...]) -> str:
+    return _on_conflict(dialect, "name", columns, _AFRESH, _REPLACEABLE)
+
+
+def _on_conflict(dialect: str, key: str, new: Iterable[str], others: Mapping[str, str], condition: str) -> str:
+    """Makes an INSERT an upsert, because a failed INSERT would abort the caller's transaction on PostgreSQL."""
+    if dialect == "mysql":
+        values = {column: f"VALUES({column})" for column in new} | dict(others)
+        return " ON DUPLICATE KEY UPDATE " + ", ".join(f"{c} = IF({condition}, {v}, {c})" for c, v in values.items())
+    values = {column: f"excluded.{column}" for column in new} | dict(others)
+    return f" ON CONFLICT ({key}) DO UPDATE SET {', '.join(f'{c} = {v}' for c, v in values.items())} WHERE {condition}"
+
+
+def _time(db: Database, when: When) -> tuple[str, Any]:
+    """SQL with one mark, and the value for it."""
+    if isinstance(when, datetime):
+        return "?", when
+    if db.clock:
+        return "?", db.clock() + timedelta(seconds=when)
+    return db.backend.now_plus.format("?"), f"{when:.3f}" if db.dialect == "sqlite" else float(when)
+
+
+def add(db: Database, task: OneOff, columns: Columns, on_conflict: str = "") -> Steps[int]:
+    time_sql, time = _time(db, task.next_run_at)
+    sql = _insert(columns.names, time_sql) + on_conflict
+    return (yield Statement(sql, (task.name, task.params, time, *columns.given.values()))).matched
+
+
+def add_many(tasks: Sequence[OneOff], columns: Columns) -> Steps[None]:
+    """Their times must be absolute, or PyMySQL would send each row by itself."""
+    rest = tuple(columns.given.values())
+    for start in range(0, len(tasks), _CHUNK):
+        yield Statement(_insert(columns.names, "?"), [task + rest for task in tasks[start : start + _CHUNK]], many=True)
 
 
 @writing
-def _enqueue(tx: Tx, items: Sequence[Item], shared: Changes, when: datetime | float, named: bool) -> None:
-    if len(items) == 1:
-        _write(tx.db, *_adapt(tx.db, tx.connection), items, shared, when, named)
-        return
-    given = {key: value for key, value in shared.items() if value is not None}
-    rest = (*given.values(), when if isinstance(when, datetime) else tx.now() + timedelta(seconds=when))
-    for chunk in bulk.chunks(items, 10_000):
-        rows = [item + rest for item in chunk]
-        bulk.insert(tx, tables.task, ("name", "params", *given, "next_run_at"), rows, ignore=not tx.db.can.transactions)
+def load_many(tx: Tx, tasks: Sequence[OneOff], columns: Columns) -> None:
+    """`add_many` on tick's own connection, where each database's quickest way is at hand."""
+    from tick.store import bulk, tables
+
+    rest = tuple(columns.given.values())
+    for chunk in bulk.chunks(tasks, 10_000):
+        bulk.insert(tx, tables.task, columns.names, [task + rest for task in chunk], ignore=not tx.db.can.transactions)
 
 
-def _write(
-    db: Database,
-    execute: Execute,
-    mark: str,
-    items: Sequence[Item],
-    shared: Changes,
-    when: datetime | float,
-    named: bool,
-) -> None:
-    time: Any = when
-    if isinstance(when, datetime):
-        time_sql, time = mark, times.for_driver(db.dialect, when)
-    else:
-        time_sql = (db.backend.now_plus.replace("%", "%%") if mark == "%s" else db.backend.now_plus).format(mark)
-        time = f"{when:.3f}" if db.dialect == "sqlite" else when
-    columns = ("name", "params", *shared, "next_run_at")
-    marks = f"{mark}, " * (len(columns) - 1)
-    statement = f"INSERT INTO tick_task ({', '.join(columns)}) VALUES ({marks}{time_sql})"
-    if named:
-        statement += _move_if_one_off(db.dialect, [column for column in columns if column != "name"])
-    execute(statement, [(*item, *shared.values(), time) for item in items])
-    # The write comes first, since SQLite fails a transaction that reads and then meets another writer.
-    if named and execute(f"SELECT 1 FROM tick_task WHERE name = {mark} AND NOT ({_ONE_OFF})", [items[0][:1]]):
-        raise Conflict(f"{items[0][0]!r} is a recurring task; wake it, or give the one-off another name")
+def add_named(db: Database, task: OneOff, columns: Columns, unique_for: float | None) -> Steps[bool]:
+    """Adds a one-off, or replaces its namesake. False if an earlier `unique_for` still holds the name."""
+    if not (yield from (_take_key(db, task.name, unique_for) if unique_for else _key_is_free(db, task.name))):
+        return False
+    try:
+        matched = yield from add(db, task, columns, _or_replace(db.dialect, columns.all_names))
+        if db.dialect == "mysql":  # It counts a row that it left alone as matched.
+            sql = f"SELECT 1 FROM tick_task WHERE name = ? AND NOT {_REPLACEABLE} FOR UPDATE"
+            matched = not (yield Statement(sql, (task.name,))).rows
+        if not matched:
+            raise Conflict(f"{task.name!r} is a recurring task; wake it, or give the one-off another name")
+    except Exception as error:
+        # The caller may commit after a Conflict, and MyISAM undoes nothing.
+        if unique_for and (isinstance(error, Conflict) or not db.can.transactions):
+            yield Statement(f"DELETE FROM tick_key WHERE {_KEY}", (task.name,))
+        raise
+    return True
 
 
-def _move_if_one_off(dialect: str, columns: Sequence[str]) -> str:
-    """An upsert, because a failed INSERT would abort the caller's transaction on PostgreSQL."""
-    if dialect == "mysql":
-        values = {column: f"VALUES({column})" for column in columns} | _AFRESH
-        return " ON DUPLICATE KEY UPDATE " + ", ".join(f"{c} = IF({_ONE_OFF}, {v}, {c})" for c, v in values.items())
-    values = {column: f"excluded.{column}" for column in columns} | _AFRESH
-    return f" ON CONFLICT (name) DO UPDATE SET {', '.join(f'{c} = {v}' for c, v in values.items())} WHERE {_ONE_OFF}"
+_KEY = "kind = 'unique' AND name = ?"
 
 
-def _adapt(db: Database, connection: Any) -> tuple[Execute, str]:
-    """A way to run SQL on a SQLAlchemy, Django or DB-API connection, and its mark for a parameter."""
-    if hasattr(connection, "get_bind"):  # a SQLAlchemy session
-        connection = connection.connection()
-    mark = "?" if db.dialect == "sqlite" and not hasattr(connection, "vendor") else "%s"
-    alchemy = isinstance(connection, sa.Connection)
-    if not alchemy and not hasattr(connection, "cursor"):
-        kind = type(connection).__name__
-        raise Invalid(f"connection must be a SQLAlchemy, Django or DB-API connection, not {kind}", "connection")
-    _check_kind(db, connection.dialect.name if alchemy else getattr(connection, "vendor", type(connection).__module__))
-
-    def execute(statement: str, rows: list[tuple[Any, ...]]) -> Sequence[Any]:
-        if alchemy:
-            result = connection.exec_driver_sql(statement, rows)
-            return result.all() if result.returns_rows else []
-        with closing(connection.cursor()) as cursor:
-            if len(rows) > 1:
-                cursor.executemany(statement, rows)
-                return []
-            cursor.execute(statement, rows[0])
-            return cursor.fetchall() if cursor.description else []
-
-    return execute, mark
+def _take_key(db: Database, name: str, seconds: float) -> Steps[bool]:
+    """Of those who race for a name, the others wait here until the first has committed or rolled back."""
+    (now_sql, now), (expiry_sql, expiry), mine = _time(db, 0), _time(db, seconds), os.urandom(16).hex()
+    on_conflict = _on_conflict(
+        db.dialect, "kind, name", ("value", "expires_at"), {}, f"tick_key.expires_at <= {now_sql}"
+    )
+    insert = f"INSERT INTO tick_key (kind, name, value, expires_at) VALUES ('unique', ?, ?, {expiry_sql})"
+    yield Statement(insert + on_conflict, (name, mine, expiry, *[now] * on_conflict.count("?")))
+    reply = yield Statement(f"SELECT value FROM tick_key WHERE {_KEY}{locked_rows.for_update(db)}", (name,))
+    return [row[0] for row in reply.rows] == [mine]
 
 
-def _check_kind(db: Database, origin: str) -> None:
-    if "async" in origin.lower():
-        raise Invalid("connection is asynchronous; pass a synchronous one, as run_sync gives", "connection")
-    hints = {"postgresql": ("postgres", "psycopg"), "mysql": ("mysql", "maria"), "sqlite": ("sqlite",)}
-    for dialect, words in hints.items():
-        if dialect != db.dialect and any(word in origin.lower() for word in words):
-            raise Invalid(f"connection is to {dialect}, but tick's database is {db.settings.safe_url}", "connection")
+def _key_is_free(db: Database, name: str) -> Steps[bool]:
+    yield from locked_rows.begin_writing(db)
+    now_sql, now = _time(db, 0)
+    return not (yield Statement(f"SELECT 1 FROM tick_key WHERE {_KEY} AND expires_at > {now_sql}", (name, now))).rows
