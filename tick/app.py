@@ -3,12 +3,14 @@
 import os
 import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from datetime import timedelta
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tick import main_module
 from tick.client import Client
 from tick.config.settings import Settings, load_settings
 from tick.errors import BadSettings, Busy, Invalid, Unavailable
@@ -42,18 +44,21 @@ class Tick(Client):
         if database_url is not _FROM_SETTINGS:
             settings["database_url"] = _url_text(database_url)
         module = sys._getframe(1).f_globals
-        self.name: str | None = name or _module_name(module)
+        self.name: str | None = name or main_module.module_name(module)
         self.file = None if name else module.get("__file__")
         if not self.name.isprintable() or "/" in self.name or len(self.name) > 100:
             raise Invalid(f"the app's name {self.name!r} must be at most 100 characters, without a slash")
         self._config, self._overrides = config, settings
         self.source: AppSource | None = None  # set by whatever imports the app for a tick
         self.import_error: str | None = None
+        self.simulation: Context | None = None  # set by tick.testing
         self._settings: Settings | None = None
         self._opening = threading.Lock()
 
     @property
     def settings(self) -> Settings:
+        if self.simulation:
+            return self.simulation.settings
         if self._settings is None:
             self._settings = load_settings(self._config, **self._overrides)
         return self._settings
@@ -67,6 +72,8 @@ class Tick(Client):
 
     def open(self, *, create: bool = False, engine: str | None = None, patience: float = 30) -> "Context":
         """Connects, and creates the tables if they are missing. `create` allows that for the default SQLite file."""
+        if context := self._test_context():
+            return context
         if self._context is None or engine:
             from tick.store.database import Database
             from tick.store.opening import open_database
@@ -77,12 +84,20 @@ class Tick(Client):
                     self.close()
                     db = Database(self.settings)
                     try:
-                        open_database(db.with_patience(patience), create=create, engine=engine)
+                        open_database(
+                            db.with_patience(patience), create=create, engine=engine, has_app=self.name is not None
+                        )
                     except BaseException:
                         db.close()
                         raise
                     self._context = Context(self.name, self, db, self.source, self.import_error)
         return self._context
+
+    def _test_context(self) -> "Context | None":
+        """What takes the place of the real database in a test."""
+        if self.simulation is None and "django.test.utils" in sys.modules:  # Django's test runner may be at work.
+            return import_module("tick.django.testing").context_for(self)  # type: ignore[no-any-return]
+        return self.simulation
 
     def init(self, engine: str | None = None) -> None:
         """Creates the tables beforehand. `engine` is for MySQL and MariaDB: InnoDB, MyISAM or Aria."""
@@ -100,6 +115,7 @@ class Tick(Client):
         from tick import runner
         from tick.admin.commands import Admin
 
+        main_module.gather(self)
         return Admin(self.open(), runner)
 
     def run(
@@ -114,6 +130,7 @@ class Tick(Client):
         """One tick: runs what is due and returns. With `once` it does not stay for short intervals and retries."""
         from tick.runner import run_tick
 
+        main_module.gather(self)
         context = self.open(create=self.name is not None)
         if workers is not None or budget is not None:
             given = {key: value for key, value in (("workers", workers), ("budget", budget)) if value is not None}
@@ -122,11 +139,20 @@ class Tick(Client):
             context.db.settings = replace(context.settings, workers=parsed.workers, budget=parsed.budget)
         return run_tick(context, trigger, once=once, on_progress=on_progress)
 
+    def action_name(self, action: str | Callable[..., Any]) -> str:
+        try:
+            return super().action_name(action)
+        except Invalid:
+            main_module.gather(self)
+            return super().action_name(action)
+
     def _app(self) -> "Tick":
         return self
 
     def _open_for(self, connection: Any) -> "Context":
-        if self._context or connection is None or not self.settings.database_url.startswith("sqlite"):
+        if context := self._test_context() or self._context:
+            return context
+        if connection is None or not self.settings.database_url.startswith("sqlite"):
             return self.open()
         try:
             return self.open(patience=2)
@@ -136,11 +162,3 @@ class Tick(Client):
 
 def _url_text(url: Any) -> str:
     return url.render_as_string(hide_password=False) if hasattr(url, "render_as_string") else os.fspath(url)  # type: ignore[no-any-return]
-
-
-def _module_name(namespace: Mapping[str, Any]) -> str:
-    name = str(namespace.get("__name__", "app"))
-    if name == "__main__":  # the same app, whether it is run or imported
-        spec = namespace.get("__spec__")
-        return str(spec.name) if spec else Path(namespace.get("__file__", "main")).stem
-    return name

@@ -1,7 +1,7 @@
 """What an application asks of tick while it serves requests: enqueue, wake, cancel and result."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
@@ -33,6 +33,13 @@ class Client(Registry, ABC):
 
     @abstractmethod
     def _open_for(self, connection: Any) -> "Context": ...
+
+    def _default_connection(self) -> Any:
+        """What stands in for a `connection` that is not given. None is tick's own."""
+        return None
+
+    def _chosen(self, connection: Any) -> Any:
+        return self._default_connection() if connection is None else connection
 
     def enqueue(self, action: Action, params: Params = None, **options: Unpack["EnqueueOptions"]) -> str:
         """Adds a one-off and returns its name.
@@ -81,7 +88,7 @@ class Client(Registry, ABC):
         return Batch(context, self.action_name(action), each, given)
 
     def _enqueue(self, action: Action, each: Iterable[Params], options: Mapping[str, Any]) -> list[str]:
-        connection = options.get("connection")
+        connection = self._chosen(options.get("connection"))
         batch = self._batch(self._open_for(connection), action, each, options)
         batch.write(connection)
         return batch.names
@@ -89,8 +96,9 @@ class Client(Registry, ABC):
     async def _aenqueue(
         self, action: Action, each: Iterable[Params], options: Mapping[str, Any], *, many: bool = False
     ) -> list[str]:
-        if (connection := options.get("connection")) is None:
-            return await _in_thread(self._enqueue, action, each, options)
+        connection = self._chosen(options.get("connection"))
+        if in_thread := _thread_for(connection):
+            return await in_thread(self._enqueue, action, each, options)  # type: ignore[no-any-return]
         kind = None if many else (self.action_name(action), *options)
         batch = await self._arun(connection, lambda context: self._batch(context, action, each, options).steps, kind)
         return batch.names
@@ -98,13 +106,13 @@ class Client(Registry, ABC):
     def _run(self, connection: Any, plan: "Callable[[Context], Callable[[], Steps[T]]]") -> T:
         from tick.store import caller
 
-        context = self._open_for(connection)
+        context = self._open_for(connection := self._chosen(connection))
         return caller.run(context.db, connection, plan(context))
 
     async def _arun(self, connection: Any, plan: "Callable[[Context], Callable[[], Steps[T]]]", kind: Hashable) -> T:
         """The first call of a `kind` connects and imports, and one without may be large. A thread prepares those."""
-        if connection is None:
-            return await _in_thread(self._run, None, plan)
+        if in_thread := _thread_for(connection := self._chosen(connection)):
+            return await in_thread(self._run, connection, plan)  # type: ignore[no-any-return]
 
         def prepare() -> Callable[[], Any]:
             from tick.store import caller
@@ -121,6 +129,17 @@ async def _in_thread(function: Callable[..., T], *args: Any) -> T:
     from asyncio import to_thread
 
     return await to_thread(function, *args)
+
+
+async def _in_djangos_thread(function: Callable[..., T], *args: Any) -> T:
+    from asgiref.sync import sync_to_async
+
+    return await sync_to_async(function)(*args)
+
+
+def _thread_for(connection: Any) -> "Callable[..., Awaitable[Any]] | None":
+    """tick's own connection and Django's are synchronous, so the whole call goes to a thread."""
+    return _in_thread if connection is None else _in_djangos_thread if hasattr(connection, "vendor") else None
 
 
 def _many(params: Iterable[Params], options: Mapping[str, Any]) -> Iterable[Params]:

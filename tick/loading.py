@@ -33,6 +33,8 @@ def load_app(config: str | Path | None = None, **overrides: Any) -> tuple[Tick, 
     """
     source = _source(config, overrides)
     settings, error = load_settings(config, **overrides), None
+    if settings.app == "tick.django:app":  # Its settings come from Django's.
+        return import_module("tick.django.loading").load_app(config, **overrides)  # type: ignore[no-any-return]
     if settings.app:
         if settings.file:  # for whatever reads the settings while the app is being imported
             os.environ["TICK_CONFIG"] = str(settings.file)
@@ -93,7 +95,7 @@ def alert_import_failure(failure: BadSettings, config: str | Path | None = None,
 
 def _source(config: str | Path | None, overrides: Mapping[str, Any]) -> AppSource:
     given = {key: str(value) for key, value in {"config": config, **overrides}.items() if value is not None}
-    return AppSource(f"{__name__}:load_whole_app", given, dict(os.environ), list(sys.path))
+    return AppSource(f"{__name__}:load_whole_app", given, dict(os.environ), list(sys.path), os.getcwd())
 
 
 def load_whole_app(**given: Any) -> Tick:

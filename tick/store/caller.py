@@ -30,6 +30,8 @@ def run(db: Database, connection: Any, steps: Callable[[], Steps[T]], *, togethe
         return db.call(lambda tx: run(db, tx, steps), transaction=True, plain=True)
     if isinstance(connection, Tx):
         return _drive(steps(), drivers.adapt(connection.raw).execute)
+    if divert := getattr(db, "divert", None):  # A Simulation keeps the work away from the caller's real database.
+        return divert(connection, lambda tx: run(db, tx, steps))  # type: ignore[no-any-return]
     adapter = drivers.adapt(connection)
     if adapter.is_async:
         raise Invalid(
@@ -47,6 +49,12 @@ async def arun(db: Database, connection: Any, steps: Callable[[], Steps[T]], *, 
 
         return await to_thread(run, db, None, steps)
     adapter = drivers.adapt(connection)
+    if isinstance(adapter, drivers.Django):  # Django keeps a thread for its synchronous connections.
+        from asgiref.sync import sync_to_async
+
+        return await sync_to_async(run)(db, connection, steps, together=together)
+    if getattr(db, "divert", None):
+        return run(db, connection, steps)
     if not adapter.is_async:
         raise Invalid(
             f"connection is synchronous ({type(connection).__name__}) and would block the event loop; pass an"
@@ -59,7 +67,7 @@ async def arun(db: Database, connection: Any, steps: Callable[[], Steps[T]], *, 
 
 
 def _checked(db: Database, adapter: drivers.Adapter, steps: Steps[T], together: bool) -> Steps[T]:
-    if adapter.dialect != db.dialect:
+    if adapter.dialect != db.dialect.name:
         raise Invalid(
             f"connection is to {adapter.dialect}, but tick's database is {db.settings.safe_url}", "connection"
         )
@@ -74,7 +82,7 @@ def _checked(db: Database, adapter: drivers.Adapter, steps: Steps[T], together: 
 
 def _as_transaction(db: Database, steps: Steps[T]) -> Steps[T]:
     try:
-        yield Statement("BEGIN IMMEDIATE" if db.dialect == "sqlite" else "BEGIN")
+        yield Statement("BEGIN IMMEDIATE" if db.dialect.name == "sqlite" else "BEGIN")
         result = yield from steps
         yield Statement("COMMIT")
     except GeneratorExit:

@@ -6,7 +6,7 @@ from functools import cache, lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 from tick.errors import Invalid
-from tick.store import times
+from tick.store import dialects
 
 T = TypeVar("T")
 
@@ -77,6 +77,9 @@ def _reply(rows: Sequence[Any], matched: int) -> Reply:
     return Reply(rows, matched)
 
 
+_dialect = cache(dialects.named)
+
+
 class Adapter:
     """A DB-API connection, and the base of the other kinds."""
 
@@ -99,9 +102,7 @@ class Adapter:
         return _with_marks(sql, self.style), [self._row(row) for row in values] if many else self._row(values)
 
     def _row(self, values: Sequence[Any]) -> tuple[Any, ...]:
-        if self.dialect == "postgresql":
-            return tuple(values)
-        return tuple([times.for_driver(self.dialect, value) for value in values])
+        return tuple(map(_dialect(self.dialect).for_driver, values))
 
 
 def _commits(raw: Any) -> bool:

@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any, get_args
 
 from tick.model import Changes, Run, Task
-from tick.store import times
+from tick.store import dialects
 from tick.store.caller import Statement, Steps
 from tick.store.database import Database
 
@@ -16,24 +16,24 @@ _AS_TEXT = {
     "mysql": "CAST({} AS CHAR)",
     "sqlite": "{}",
 }
-_from_text = times.READERS["sqlite"]
+_from_text = dialects.named("sqlite").read_time
 _TIMES = {name for name, kind in Task.__annotations__.items() if datetime in get_args(kind)}
 
 
 def for_update(db: Database) -> str:
-    return "" if db.dialect == "sqlite" else " FOR UPDATE"
+    return "" if db.dialect.name == "sqlite" else " FOR UPDATE"
 
 
 def begin_writing(db: Database) -> Steps[None]:
     """Takes SQLite's one lock. A transaction that has read fails at once, without waiting, if another has it."""
-    if db.dialect == "sqlite":
+    if db.dialect.name == "sqlite":
         yield Statement("UPDATE tick_task SET version = version WHERE 0")
 
 
 def now(db: Database) -> Steps[datetime]:
     if db.clock:
         return db.clock()
-    reply = yield Statement(f"SELECT {_AS_TEXT[db.dialect].format(db.backend.now)}")
+    reply = yield Statement(f"SELECT {_AS_TEXT[db.dialect.name].format(db.dialect.now)}")
     return _from_text(reply.rows[0][0])  # type: ignore[no-any-return]
 
 
@@ -50,7 +50,7 @@ def _task(row: Sequence[Any]) -> Task:
 def named(db: Database, name: str) -> Steps[Task | None]:
     """No tick claims or finishes the task until the transaction ends, so none can miss what it commits."""
     yield from begin_writing(db)
-    reply = yield Statement(f"{_select(db.dialect)} WHERE name = ?{for_update(db)}", (name,))
+    reply = yield Statement(f"{_select(db.dialect.name)} WHERE name = ?{for_update(db)}", (name,))
     return _task(reply.rows[0]) if reply.rows else None
 
 

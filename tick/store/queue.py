@@ -11,6 +11,7 @@ from tick.model import Changes, Hold
 from tick.store import locked_rows
 from tick.store.caller import Statement, Steps
 from tick.store.database import Database, Tx, writing
+from tick.store.dialects.base import Dialect
 
 When = datetime | float
 """A time, or the seconds from now on the database's clock."""
@@ -58,17 +59,15 @@ def _insert(columns: tuple[str, ...], time_sql: str) -> str:
 
 
 @lru_cache(maxsize=8)
-def _or_replace(dialect: str, columns: tuple[str, ...]) -> str:
+def _or_replace(dialect: Dialect, columns: tuple[str, ...]) -> str:
     return _on_conflict(dialect, "name", columns, _AFRESH, _REPLACEABLE)
 
 
-def _on_conflict(dialect: str, key: str, new: Iterable[str], others: Mapping[str, str], condition: str) -> str:
+def _on_conflict(dialect: Dialect, key: str, new: Iterable[str], others: Mapping[str, str], condition: str) -> str:
     """Makes an INSERT an upsert, because a failed INSERT would abort the caller's transaction on PostgreSQL."""
-    if dialect == "mysql":
-        values = {column: f"VALUES({column})" for column in new} | dict(others)
-        return " ON DUPLICATE KEY UPDATE " + ", ".join(f"{c} = IF({condition}, {v}, {c})" for c, v in values.items())
-    values = {column: f"excluded.{column}" for column in new} | dict(others)
-    return f" ON CONFLICT ({key}) DO UPDATE SET {', '.join(f'{c} = {v}' for c, v in values.items())} WHERE {condition}"
+    return dialect.on_conflict_update(
+        key, {column: dialect.proposed(column) for column in new} | dict(others), condition
+    )
 
 
 def _time(db: Database, when: When) -> tuple[str, Any]:
@@ -77,7 +76,7 @@ def _time(db: Database, when: When) -> tuple[str, Any]:
         return "?", when
     if db.clock:
         return "?", db.clock() + timedelta(seconds=when)
-    return db.backend.now_plus.format("?"), f"{when:.3f}" if db.dialect == "sqlite" else float(when)
+    return db.dialect.now_plus.format("?"), f"{when:.3f}" if db.dialect.name == "sqlite" else float(when)
 
 
 def add(db: Database, task: OneOff, columns: Columns, on_conflict: str = "") -> Steps[int]:
@@ -109,7 +108,7 @@ def add_named(db: Database, task: OneOff, columns: Columns, unique_for: float | 
         return False
     try:
         matched = yield from add(db, task, columns, _or_replace(db.dialect, columns.all_names))
-        if db.dialect == "mysql":  # It counts a row that it left alone as matched.
+        if db.dialect.name == "mysql":  # It counts a row that it left alone as matched.
             sql = f"SELECT 1 FROM tick_task WHERE name = ? AND NOT {_REPLACEABLE} FOR UPDATE"
             matched = not (yield Statement(sql, (task.name,))).rows
         if not matched:

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 
 from tick.config import options
 from tick.errors import Invalid
-from tick.model import NAME_LIMIT, Spec
+from tick.model import Spec
 from tick.registry import BUILT_IN
 from tick.schedule import slots
 from tick.schedule.durations import parse_duration
@@ -136,8 +136,8 @@ def _name(given: Any, spec: Spec) -> str | None:
 
 
 def _made_up_names(action: str, count: int) -> list[str]:
-    # Names that grow with time keep the index of names cheap to write.
-    prefix = f"{action[: NAME_LIMIT - 36]}:{time.time_ns() // 1_000_000:x}{os.urandom(5).hex()}"
+    # Names that grow with time keep the index of names cheap to write. Django wants them under 64 characters.
+    prefix = f"{action[:41]}:{time.time_ns() // 1_000_000:x}{os.urandom(5).hex()}"
     return [f"{prefix}-{number:06x}" if number else prefix for number in range(count)]
 
 
