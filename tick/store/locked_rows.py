@@ -19,6 +19,9 @@ _AS_TEXT = {
 _from_text = dialects.named("sqlite").read_time
 _TIMES = {name for name, kind in Task.__annotations__.items() if datetime in get_args(kind)}
 
+REQUEUED: Changes = {"hold": None, "held_since": None, "attempts": 0, "retried": 0, "losses": None}
+"""What gives a failed one-off all its retries again. It keeps its slot, and so its checkpoints."""
+
 
 def for_update(db: Database) -> str:
     return "" if db.dialect.name == "sqlite" else " FOR UPDATE"

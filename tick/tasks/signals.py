@@ -30,9 +30,8 @@ def waking(context: Context, name: str, operator: str | None = None) -> Steps[No
         if task.mode != "auto":
             return {}
         if task.hold == Hold.FAILED and not task.token:
-            afresh = {"hold": None, "held_since": None, "attempts": 0, "retried": 0, "losses": None}
             original = yield from locked_rows.last_run_id(task.name)
-            return afresh | {"next_run_at": now, "retry_of": original, "operator": operator}
+            return locked_rows.REQUEUED | {"next_run_at": now, "retry_of": original, "operator": operator}
         return _woken(context, task, now)
 
     yield from _change(context, name, decide)
