@@ -9,6 +9,7 @@ from contextlib import closing
 
 import pytest
 
+from tests.support.manual import ROOT
 from tests.support.site import wait_for
 
 APP = """
@@ -149,3 +150,27 @@ def test_many_tasks_keep_their_order(lite):
     many = [{"name": f"t{number}", "action": "x", "priority": number % 3 + 1} for number in range(12_000)]
     lite.tick("import", "tasks", "-", input=document(*many))
     assert exported(lite) == many
+
+
+def test_a_file_that_the_first_release_wrote_is_imported_whole(site):
+    file = ROOT / "tests/data/export-0.1.0.json"
+    site.tick("import", "tasks", file)
+    assert exported(site) == json.loads(file.read_text())["tasks"]
+    assert {task["state"] for task in site.json("ls")} == {
+        *("scheduled", "waiting", "template", "retrying", "paused", "disabled", "invalid")
+    }
+
+
+def test_newer_options_and_states_are_shown_and_exported(lite):
+    window = ["--starts", "2090-03-01 09:00", "--ends", "2091-01-01"]
+    lite.tick("add", "a", "--every", "2w", *window, "--rate", "600/m", "--concurrency", "3", "--action", "x")
+    lite.tick("add", "b", "--manual", "--action", "x")
+    lite.tick("add", "c", "--at", "in 1h", "--unique-for", "1d", "--action", "x")
+    lite.database.sql("""UPDATE tick_task SET hold = 'failed', checkpoints = '{"s": 1}' WHERE name = 'c'""")
+    a, b, c = sorted(tasks := lite.json("ls"), key=lambda task: task["name"])
+    assert (a["starts"], a["ends"], a["rate"], a["concurrency"]) == ("2090-03-01 09:00:00", "2091-01-01", "600/m", 3)
+    assert (b["manual"], b["state"], c["unique_for"], c["state"]) == (True, "manual", 86400, "failed")
+    other = {"TICK_DATABASE_URL": "other.db"}
+    lite.tick("import", "tasks", "-", input=lite.tick("export").stdout, env=other)
+    assert json.loads(lite.tick("ls", "--json", env=other).stdout) == tasks
+    assert json.loads(lite.tick("export", env=other).stdout)["tasks"][2]["checkpoints"] == '{"s": 1}'

@@ -48,6 +48,12 @@ def test_one_offs_are_enqueued_moved_withdrawn_and_retried(web):
     again = web.finished(web.api("POST", f"/runs/{cancelled['id']}/retry", expect=202)["id"])
     assert (again["trigger"], again["output"]) == ("retry", "hello second\n")
 
+    once = {"action": "gated", "name": "once", "at": "in 1h", "unique_for": "1d"}
+    web.api("POST", "/tasks", once | {"cron": None}, expect=201)
+    web.api("DELETE", "/tasks/once", expect=204)
+    assert "unique_for" in web.api("POST", "/tasks", once, expect=409)["error"]
+    assert web.api("POST", "/enqueue", once) == {"name": "once", "added": False}
+
 
 def test_wake_pause_everything_silence_and_reset(web):
     web.site.tick("sync")
@@ -114,6 +120,14 @@ def test_bad_input_is_refused_with_its_field(web):
         ("GET", "/tasks?state=odd", None, "state"),
         ("GET", "/runs?since=whenever", None, "since"),
         ("GET", "/runs?before=-1", None, "before"),
+        ("GET", "/runs?acton=x", None, "acton"),
+        ("GET", "/runs?search=%00", None, "search"),
+        ("GET", "/tasks?status=failed", None, "status"),
+        ("GET", "/tasks?action=a&action=b", None, "action"),
+        ("POST", "/failed/remove", {"acton": "x"}, "acton"),
+        ("POST", "/failed/remove?search=", None, "search"),
+        ("POST", "/failed/retry", {"action": None}, "action"),
+        ("POST", "/tasks/n/rename", None, "to"),
     ]:
         assert web.api(method, path, body, expect=400).get("field") == field
     web.api("GET", f"/runs/{10**30}", expect=404)
@@ -144,3 +158,36 @@ def test_code_is_written_only_with_web_commands(lite, serve, allowed):
     actions = {action["name"]: action for action in web.api("GET", "/actions")["actions"]}
     assert ("command" in actions, "upkeep" in actions) == (allowed, True)
     assert actions["greet"]["params"][0] == {"name": "who", "type": "text", "required": True}
+
+
+def test_failed_one_offs_are_searched_requeued_and_removed(web):
+    for name in "abc":
+        web.add(name, "fragile")
+    web.add("fine")
+    web.site.tick("run", check=1)
+    [group] = web.api("GET", "/failed")["groups"]
+    assert (group["action"], group["count"], group["error"]) == ("fragile", 3, "ValueError: <b>broken</b>")
+    failures = web.api("GET", "/runs", action="fragile", status="failures", search="BROKEN", since="yesterday")
+    assert (len(failures["runs"]), failures["searched_to"]) == (3, None)
+    assert web.api("POST", "/failed/remove", {"search": "broken", "dry_run": True})["count"] == 3
+    assert web.api("POST", "/failed/remove", {"names": ["c", "fine"]})["count"] == 1
+    (web.site.path / "mended").touch()
+    assert web.api("POST", "/failed/retry", error=group["error"])["count"] == 2
+    web.site.tick("run")
+    again, original = web.api("GET", "/runs", task="a")["runs"]
+    assert (again["status"], again["retry_of"], original["retried_by"]) == ("ok", original["id"], again["id"])
+    assert "force" in web.api("POST", f"/runs/{original['id']}/retry", expect=409)["error"]
+    forced = web.finished(web.api("POST", f"/runs/{original['id']}/retry", {"force": True}, expect=202)["id"])
+    assert forced["operator"] == again["operator"] is not None
+    assert "already ended" in web.api("POST", f"/runs/{forced['id']}/cancel", expect=409)["error"]
+
+
+def test_a_patch_is_checked_against_what_was_seen_and_a_task_is_renamed(web):
+    web.add("job", cron="@yearly")
+    seen = web.api("GET", "/tasks/job")["snapshot"]
+    web.api("PATCH", "/tasks/job", {"retries": 1, "seen": seen})
+    assert web.api("PATCH", "/tasks/job", {"retries": 0, "priority": 2, "seen": seen})["retries"] == 1
+    assert web.api("PATCH", "/tasks/job", {"retries": 2, "seen": seen}, expect=409)["field"] == "retries"
+    assert web.api("POST", "/tasks/job/rename", {"to": "work"})["name"] == "work"
+    assert "Renamed work to job" in web.site.tick("rename", "work", "job").stdout
+    assert [task["name"] for task in web.api("GET", "/tasks")["tasks"]] == ["job"]

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
@@ -16,12 +16,8 @@ from tick.model import (
     EVERY_HOST,
     NAME_LIMIT,
     Changes,
-    Claim,
     Hold,
-    Outcome,
-    Owner,
     Run,
-    Slot,
     Spec,
     Status,
     Synced,
@@ -31,8 +27,8 @@ from tick.model import (
 from tick.registry import BUILT_IN, NEEDS_PERMISSION, Action
 from tick.schedule import slots
 from tick.schedule.durations import parse_duration
-from tick.store import failed, leases, meta, runs, tasks
-from tick.tasks import declarations, enqueue, per_host
+from tick.store import failed, leases, meta, tasks
+from tick.tasks import declarations, enqueue, per_host, signals
 from tick.tasks.context import Context
 
 _MENDED_BY_RESUMING = (Hold.GIVEN_UP, Hold.SET_ASIDE)
@@ -69,14 +65,22 @@ class Admin(Queries):
 
     def add(self, given: Mapping[str, Any], *, refuse_past: bool = False) -> Task:
         """Adds a task. Without a schedule it is a one-off that is due now."""
-        return tasks.add(self._db, self._editor(refuse_past).new_rows([given])[0])
+        editor = self._editor(refuse_past)
+        task = editing.unsaved(row := editor.new_rows([given])[0])
+        if not (task.one_off and self.context.policy(task).unique_for) or tasks.named(self._db, [task.name]):
+            return tasks.add(self._db, row)
+        # Only enqueueing holds a name beyond the life of its row.
+        values = editor.clean(given)
+        if not self.enqueue({key: value for key, value in values.items() if value or key not in options.SCHEDULES}):
+            raise Conflict(f"the name {task.name!r} was used lately, and unique_for still holds it; choose another")
+        return tasks.named(self._db, [task.name]).get(task.name, task)
 
-    def enqueue(self, given: Mapping[str, Any]) -> str:
-        """Adds a one-off, or moves the waiting one of that name, and returns the name. `given` may hold `delay`."""
+    def enqueue(self, given: Mapping[str, Any]) -> str | None:
+        """Adds a one-off, or moves the waiting one of its name. Returns the name, or None if `unique_for` holds it."""
         rest, editor = dict(given), self._editor()
         what = editor.clean({key: rest.pop(key, None) for key in ("action", "params")} | {"when": rest.get("when")})
         editor.check_code(Spec(**what), {})
-        return enqueue.enqueue(self.context, what["action"], [what["params"]], rest)[0]
+        return next(iter(enqueue.enqueue(self.context, what["action"], [what["params"]], rest)), None)
 
     def edit(
         self, name: str, given: Mapping[str, Any], *, seen: Mapping[str, Any] | None = None, refuse_past: bool = False
@@ -193,50 +197,29 @@ class Admin(Queries):
 
     def wake(self, name: str) -> None:
         """Has the next tick run a task, without shifting its schedule. A paused task sleeps on."""
-        now = self.now()
+        signals.wake(self.context, self.task(name).name, operator=self._who(None))
 
-        def decide(task: Task) -> Changes:
-            if task.mode != "auto":
-                return {}
-            if task.next_run_at is None and not task.hold:  # a tick would plan it, and the wake would be lost
-                planned = slots.plan(self.context.spec(options.values_of(task)), now, whole_minute=True, task=task)
-                return planned | slots.wake(task._replace(**planned), now)
-            return slots.wake(task, now)
+    def cancel(self, name: str, *, claim: int | None = None) -> bool:
+        """Stops a task's run on whichever host (True), or withdraws a waiting one-off (False).
 
-        for each in self._with_copies(name):
-            tasks.change(self._db, each, decide)
-
-    def _with_copies(self, name: str) -> list[str]:
-        task = self.task(name)
-        return [t.name for t in tasks.copies_of(self._db, [task.name])] if task.hold == Hold.TEMPLATE else [task.name]
-
-    def cancel(self, name: str) -> bool:
-        """Stops a task's run on whichever host (True), or withdraws a waiting one-off (False)."""
-
-        def decide(task: Task) -> Changes | None:
-            return {"cancelled": 1} if task.token else None if task.one_off else {}
-
-        found = [tasks.change(self._db, each, decide) for each in self._with_copies(name)]
-        if any(task.token for task in found):
-            return True
-        if not found or not found[0].one_off:
-            raise Conflict(f"{name} is not running; to keep it from running, pause it")
-        now = self.now()
-        claim = Claim(found[0], Spec(), Slot(found[0].slot or now))
-        outcome = Outcome(Status.CANCELLED, now, error="cancelled before it started")
-        runs.add(self._db, [runs.of(Owner("", self.context.settings.host, "manual"), claim, outcome)])
-        return False
+        With the `claim` of a running task, it stops that run and does nothing else.
+        """
+        if claim is None:
+            return signals.cancel(self.context, name, operator=self._who(None))
+        task = tasks.named(self._db, [name]).get(name)
+        self._stop(task.id if task else None, claim, f"that run of {name}")
+        return True
 
     def cancel_run(self, run_id: int) -> None:
         """Stops this one run, on whichever host, and never a later run of its task."""
         run = self.run(run_id)
-        while run.status == Status.RUNNING and run.task_id:
-            found = tasks.by_ids(self._db, [run.task_id])
-            if not found or not found[0].token or found[0].claim != run.claim:
-                break
+        self._stop(run.task_id if run.status == Status.RUNNING else None, run.claim, f"run {run_id}")
+
+    def _stop(self, task_id: int | None, claim: int | None, what: str) -> None:
+        while task_id and (found := tasks.by_ids(self._db, [task_id])) and found[0].token and found[0].claim == claim:
             if tasks.update(self._db, [(found[0], {"cancelled": 1})]):
                 return
-        raise Conflict(f"run {run_id} has already ended")
+        raise Conflict(f"{what} has already ended")
 
     # The whole scheduler
 
@@ -261,8 +244,3 @@ class Admin(Queries):
         synced = declarations.sync_now(self.context)
         self._runner.report_sync(self.context, synced)
         return synced
-
-    # Moving to their callers
-
-    def prepare(self, many: Sequence[Mapping[str, Any]], label: Callable[[int], str] | None = None) -> list[Changes]:
-        return self._editor().new_rows(many, label)

@@ -85,7 +85,7 @@ class Editor:
         values = self.complete(values | {"mode": "auto", "hosts": ()}, now)
         if task:
             return task._replace(**rows.revised(self.context, task, values, now))
-        return Task._make([None] * len(Task._fields))._replace(**rows.new(self.context, values, now))
+        return unsaved(rows.new(self.context, values, now))
 
     def reset(self, task: Task, now: datetime) -> Changes:
         refuse_if_derived(task)
@@ -101,6 +101,10 @@ class Editor:
         if dependencies.objection(task.name, spec) and not dependencies.objection(task.name, task):
             refuse_if_awaited(self.context, task)
         return rows.revised(self.context, task, values, now)
+
+
+def unsaved(row: Changes) -> Task:
+    return Task._make(map(row.get, Task._fields))
 
 
 def merged(task: Task, edits: Values) -> Values:

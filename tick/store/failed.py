@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from tick.model import TaskFilter
 from tick.store import bulk, task_search
 from tick.store.database import Tx, reading, writing
+from tick.store.locked_rows import REQUEUED
 from tick.store.tables import run, task
 
 _BATCH = 1000
@@ -40,9 +41,8 @@ def requeue(tx: Tx, batch: Batch, operator: str) -> int:
     """Makes tasks due with all their retries. They keep their slots, and so their checkpoints."""
     # The addition keeps a planner from walking all of history backwards in search of the highest id.
     last_run = sa.select(sa.func.max(run.c.id + 0)).where(run.c.task == task.c.name).scalar_subquery()
-    afresh = {"hold": None, "held_since": None, "attempts": 0, "retried": 0, "losses": None}
     asked = {"next_run_at": tx.now(), "retry_of": last_run, "operator": operator, "version": task.c.version + 1}
-    return tx.count(task.update().where(_unchanged(tx, batch)).values(afresh | asked))
+    return tx.count(task.update().where(_unchanged(tx, batch)).values(REQUEUED | asked))
 
 
 @writing

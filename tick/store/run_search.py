@@ -84,10 +84,7 @@ class _Walk:
 
     def query(self, tx: Tx, columns: Sequence[Any], *conditions: Condition) -> sa.Select[Any]:
         """SQLAlchemy cannot name an index to SQLite, so the table is given as text and the columns stand alone."""
-        source = {
-            "sqlite": f"tick_run INDEXED BY {self.index}",
-            "mysql": f"tick_run FORCE INDEX ({self.index})",
-        }.get(tx.dialect, "tick_run")
+        source = "tick_run" + tx.dialect.indexed_by(self.index)
         order = [column.desc() if self.newest_first else column for column in _PLACE]
         query = sa.select(*map(_unbound, columns)).select_from(sa.text(source))
         return query.where(*map(_unbound, conditions)).order_by(*map(_unbound, order))

@@ -104,7 +104,9 @@ def act(path: str) -> ResponseReturnValue:
 
 @routes.post("/enqueue")
 def enqueue() -> ResponseReturnValue:
-    name = admin().enqueue(_body())
+    given = _body()
+    if (name := admin().enqueue(given)) is None:
+        return {"name": given["name"].strip(), "added": False}
     return {"name": name}, 201, {"Location": url_for("api.task", name=name)}
 
 

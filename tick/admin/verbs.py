@@ -1,3 +1,0 @@
-from tick.admin.commands import Admin
-
-__all__ = ["Admin"]
