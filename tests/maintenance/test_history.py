@@ -4,10 +4,11 @@ from datetime import timedelta
 
 import pytest
 
+from tests.maintenance.tables import rows_read
 from tick import Tick
 from tick.maintenance import prune
 from tick.model import Run, RunFilter
-from tick.store import history, runs
+from tick.store import runs
 from tick.testing import Simulation
 
 
@@ -68,16 +69,10 @@ def test_pages_of_history_neither_skip_nor_repeat_a_run(app):
 @pytest.mark.databases("mariadb", "myisam", "aria", "mysql", "mysql57")
 @pytest.mark.parametrize("wanted", [{}, {"host": "h"}, {"status": "ok"}, {"task": "old"}, {"before": 2500}], ids=str)
 def test_a_page_of_history_reads_little_more_than_its_rows(app, wanted):
-    def rows_read(tx):
-        return sum(int(count) for _, count in tx.sql("SHOW SESSION STATUS LIKE 'Handler_read%'"))
-
-    def cost(tx):
-        before = rows_read(tx)
-        assert len(history.find(tx, RunFilter(**wanted), 10)) == 10
-        return rows_read(tx) - before
-
     seed(app, 3000)
-    assert app.open().db.call(cost, transaction=False) < 1000
+    before = rows_read(app)
+    assert len(app.admin.runs(RunFilter(**wanted), limit=10)) == 10
+    assert 0 < rows_read(app) - before < 1000
 
 
 def test_status_says_when_ticks_stop_or_are_too_sparse(database):

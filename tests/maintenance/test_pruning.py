@@ -4,25 +4,14 @@ from datetime import timedelta
 
 import pytest
 
+from tests.maintenance.tables import insert, insert_failed
 from tick import Tick
 from tick.store import tables
-from tick.testing import Simulation
 
 
 @pytest.fixture
 def app():
     return Tick(name="pruning")
-
-
-@pytest.fixture
-def sim(app, database):
-    with Simulation(app, "2027-03-01", database_url=database.url) as sim:
-        yield sim
-
-
-def insert(database, table, **row):
-    with database.engine.begin() as connection:
-        connection.execute(table.insert().values(row))
 
 
 def names(database, table):
@@ -32,7 +21,7 @@ def names(database, table):
 def insert_old_and_new(sim, database):
     for name, days in (("old", 91), ("new", 89)):
         at = sim.now - timedelta(days=days)
-        insert(database, tables.task, name=name, action="a", hold="failed", held_since=at, next_run_at=at)
+        insert_failed(database, 1, at, name=name)
         insert(database, tables.task, name=f"paused-{name}", action="a", mode="paused", next_run_at=at)
         insert(database, tables.key, kind="unique", name=name, expires_at=at + timedelta(days=90))
         insert(database, tables.rate, name=name, next_start=int(at.timestamp() + 89 * 86400) * 10**6)

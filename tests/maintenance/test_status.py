@@ -4,10 +4,10 @@ from datetime import timedelta
 
 import pytest
 
+from tests.maintenance.tables import insert, insert_failed, insert_tasks, rows_read
 from tick import Tick
 from tick.maintenance import health
 from tick.store import problems, tables
-from tick.testing import Simulation
 
 SQLITE = pytest.mark.databases("sqlite")
 
@@ -18,22 +18,6 @@ def app():
     app.task(name="job", alert_after=3)(lambda: None)
     app.task(name="other")(lambda: None)
     return app
-
-
-@pytest.fixture
-def sim(app, database):
-    with Simulation(app, "2027-03-01", database_url=database.url) as sim:
-        yield sim
-
-
-def insert(database, count=1, *, name, action="job", **columns):
-    rows = [{"name": f"{name}{n or ''}", "action": action, **columns} for n in range(count)]
-    with database.engine.begin() as connection:
-        connection.execute(tables.task.insert(), rows)
-
-
-def insert_failed(database, count, at, **columns):
-    insert(database, count, hold="failed", held_since=at, next_run_at=at, last_error="boom", **columns)
 
 
 def said(app):
@@ -60,11 +44,11 @@ def test_failed_one_offs_are_a_problem_from_alert_after_within_a_day(app, sim, d
 
 def test_no_number_of_other_rows_hides_a_problem(app, sim, database):
     later = sim.now + timedelta(hours=1)
-    insert(database, 1100, name="retrying", streak=1, attempts=1, next_run_at=later)
-    insert(database, 1100, name="invalid", hold="invalid", problem="no good")
-    insert(database, 1100, name="tolerant", every_seconds=3600, streak=1, next_run_at=later)
-    insert(database, name="backup", every_seconds=3600, streak=1, next_run_at=later)
-    insert(database, name="stuck", hold="set_aside", problem="a foreign key refuses")
+    insert_tasks(database, 1100, name="retrying", streak=1, attempts=1, next_run_at=later)
+    insert_tasks(database, 1100, name="invalid", hold="invalid", problem="no good")
+    insert_tasks(database, 1100, name="tolerant", every_seconds=3600, streak=1, next_run_at=later)
+    insert_tasks(database, name="backup", every_seconds=3600, streak=1, next_run_at=later)
+    insert_tasks(database, name="stuck", hold="set_aside", problem="a foreign key refuses")
     for number in range(110):
         insert_failed(database, 1, sim.now, name=f"failed-{number}", action=f"action-{number}")
     found = app.admin.status().problems
@@ -73,10 +57,10 @@ def test_no_number_of_other_rows_hides_a_problem(app, sim, database):
 
 
 def test_work_that_waits_for_a_flowing_rate_is_not_overdue_but_what_is_behind_it_is(app, sim, database):
-    insert(database, 30, name="mail", next_run_at=sim.now, options='{"rate":"1/m"}')
-    insert(database, 2, name="grouped", action="other", limit_group="api", next_run_at=sim.now)
-    insert(database, name="pinned", hosts="gone", next_run_at=sim.now)
-    insert(database, name="starved", action="other", next_run_at=sim.now + timedelta(minutes=1))
+    insert_tasks(database, 30, name="mail", next_run_at=sim.now, options='{"rate":"1/m"}')
+    insert_tasks(database, 2, name="grouped", action="other", limit_group="api", next_run_at=sim.now)
+    insert_tasks(database, name="pinned", hosts="gone", next_run_at=sim.now)
+    insert_tasks(database, name="starved", action="other", next_run_at=sim.now + timedelta(minutes=1))
     pass_time(sim, database, "20m")
     for name in ("action:job", "group:api"):
         database.sql("INSERT INTO tick_rate VALUES (:name, :at)", name=name, at=int(sim.now.timestamp()) * 10**6)
@@ -90,9 +74,7 @@ def test_work_that_waits_for_a_flowing_rate_is_not_overdue_but_what_is_behind_it
 
 
 def test_a_claim_that_nobody_recovers_is_a_problem(app, sim, database):
-    lease = {"token": "t", "host": "web2", "trigger": "cron", "seconds": 120, "expires_at": sim.now}
-    with database.engine.begin() as connection:
-        connection.execute(tables.lease.insert().values(lease))
+    insert(database, tables.lease, token="t", host="web2", trigger="cron", seconds=120, expires_at=sim.now)
     assert said(app) == []
     pass_time(sim, database, "11m")
     assert said(app) == [
@@ -139,20 +121,14 @@ def test_ticks_by_hand_do_not_make_up_for_a_missing_cron(app, sim, database):
     ],
 )
 def test_explain_says_why_a_task_is_not_running(app, sim, database, columns, words):
-    insert(database, name="task", next_run_at=sim.now, **columns)
+    insert_tasks(database, name="task", next_run_at=sim.now, **columns)
     assert words in app.admin.explain(app.admin.task("task"))
 
 
 @pytest.mark.databases("mariadb", "myisam", "mysql")
 def test_judging_reads_no_one_off_that_waits_or_failed_long_ago(app, sim, database):
-    def rows_read():
-        status = db.call(lambda tx: tx.sql("SHOW SESSION STATUS LIKE 'Handler_read%'"), transaction=False)
-        return sum(int(count) for _, count in status)
-
-    insert(database, 2000, name="waiting", next_run_at=sim.now + timedelta(hours=1), streak=1)
+    insert_tasks(database, 2000, name="waiting", next_run_at=sim.now + timedelta(hours=1), streak=1)
     insert_failed(database, 2000, sim.now - timedelta(days=2), name="failed")
-    db = app.open().db
-    db.close()  # so that one connection is used from here on
-    before = rows_read()
+    before = rows_read(app)
     assert health.judge(app.open(), alerting=True).healthy
-    assert 0 < rows_read() - before < 1000
+    assert 0 < rows_read(app) - before < 1000

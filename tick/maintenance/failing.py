@@ -57,7 +57,7 @@ def of_tasks(context: Context, seen: Snapshot) -> Iterator[Finding]:
         try:
             spec = context.policy(task)
             # A one-off that is still here has retries left, or is among the failed ones.
-            if task.mode == "auto" and task.hold != Hold.RETIRED and (not task.one_off or task.hold == Hold.MANUAL):
+            if task.mode == "auto" and task.hold != Hold.RETIRED and not spec.one_off:
                 yield from _of_outcomes(task, spec, seen.now)
             if task.claimed_at and (seen.now - task.claimed_at).total_seconds() > _overlong_after(spec, seen.now):
                 message = f"{task.name} is overlong: it has been running for {seen.since(task.claimed_at)}"

@@ -41,6 +41,10 @@ def _quoted(words: Iterable[str]) -> str:
     return ", ".join(f"'{word}'" for word in sorted(words))
 
 
+def _by_lane(tx: Tx) -> str:
+    return f"tick_task{tx.dialect.indexed_by('tick_task_due')}"
+
+
 def _tasks(tx: Tx, condition: str, *values: Any) -> list[Task]:
     """Tasks without their large columns."""
     found = []
@@ -114,7 +118,7 @@ def rates_in_use(tx: Tx, since: datetime) -> set[str]:
 @plain_reading
 def any_failed_since(tx: Tx, since: datetime) -> bool:
     recent = f"lane = {Lane.RESTING:d} AND next_run_at >= ? AND hold = '{Hold.FAILED}'"
-    return bool(tx.sql(f"SELECT 1 FROM tick_task WHERE {recent} ORDER BY lane, next_run_at LIMIT 1", since))
+    return bool(tx.sql(f"SELECT 1 FROM {_by_lane(tx)} WHERE {recent} ORDER BY lane, next_run_at LIMIT 1", since))
 
 
 @plain_reading

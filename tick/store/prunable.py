@@ -39,7 +39,8 @@ def _older(tx: Tx, statuses: Collection[str], before: datetime, last_id: int, li
     if edge and tx.time(edge[0][0]) >= before:
         old, values = f"started_at <= ? AND id <= {last_id:d}", [tx.time(edge[0][0])]
     # Each is kept to the index its own way. Given an order, MariaDB would sort every old run first.
-    index, order = (" FORCE INDEX (tick_run_status)", "") if tx.dialect == "mysql" else ("", " ORDER BY started_at")
+    index = tx.dialect.force_index("tick_run_status")
+    order = "" if tx.dialect.sorts_before_limit else " ORDER BY started_at"
     oldest = f"FROM tick_run{index} WHERE status = '{{}}' AND {old}{order} LIMIT {limit:d}"
     union = " UNION ALL ".join(f"SELECT id FROM (SELECT id {oldest.format(each)}) of_{each}" for each in statuses)
     return [id for (id,) in tx.sql(f"{union} LIMIT {limit:d}", *values * len(statuses))]
@@ -49,7 +50,8 @@ def _older(tx: Tx, statuses: Collection[str], before: datetime, last_id: int, li
 def old_failed(tx: Tx, before: datetime, limit: int) -> list[int]:
     """One-offs that failed for good before then."""
     old = f"lane = {Lane.RESTING:d} AND next_run_at < ? AND hold = '{Hold.FAILED}' AND token IS NULL"
-    query = f"SELECT id FROM tick_task WHERE {old} ORDER BY lane, next_run_at LIMIT {limit:d}"
+    table = f"tick_task{tx.dialect.indexed_by('tick_task_due')}"
+    query = f"SELECT id FROM {table} WHERE {old} ORDER BY lane, next_run_at LIMIT {limit:d}"
     return [id for (id,) in tx.sql(query, before)]
 
 
