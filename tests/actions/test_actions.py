@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.peers import web_server
 from tick import Tick
+from tick.admin import views
 from tick.errors import Invalid
 
 SQLITE = pytest.mark.databases("sqlite")
@@ -46,6 +47,30 @@ def test_http_checks_the_status_and_bounds_time_and_size(app):
         assert run(app, "http", url=f"{url}/slow", timeout="500ms").error == "no whole reply within 500ms"
         assert len(run(app, "http", url=f"{url}/big").output) <= 65536
     assert "ConnectError" in run(app, "http", url=url).error
+
+
+@SQLITE
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"url": "http://bob:hunter/2@127.0.0.1"},
+        {"url": "http://127.0.0.1:/hunter2@127.0.0.1"},
+        {"url": "http://127.0.0.1:1", "headers": {"Authorization: hunter2": ""}},
+        {"url": "http://127.0.0.1:1", "headers": {"Authorization": "hunter2\n"}},
+        {"url": "http://127.0.0.1:1", "headers": "Authorization: hunter2"},
+    ],
+    ids=json.dumps,
+)
+def test_a_request_that_cannot_be_read_is_refused_without_its_secret_also_in_a_row_written_by_sql(
+    app, database, params
+):
+    with pytest.raises(Invalid) as refusal:
+        app.enqueue("http", params)
+    insert = "INSERT INTO tick_task (name, action, params, next_run_at) VALUES ('t', 'http', :params, datetime('now'))"
+    database.sql(insert, params=json.dumps(params))
+    app.run()
+    (failed,) = app.admin.runs()
+    assert failed.status == "failed" and "hunter" not in f"{refusal.value} {views.run_view(failed)}"
 
 
 @SQLITE

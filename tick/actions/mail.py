@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from email.message import EmailMessage
 from typing import Any
 
+from tick.config.secrets import scrub
 from tick.config.settings import Settings
 from tick.workers.capture import Capture
 
@@ -43,7 +44,7 @@ def mailing(
         message = EmailMessage()
         message["From"] = env.get("MAILFROM") or user
         message["To"] = to
-        message["Subject"] = f"Cron <{user}@{settings.host}> {' '.join(command.split())[:200]}"
+        message["Subject"] = f"Cron <{user}@{settings.host}> {scrub(' '.join(command.split()))[:200]}"
         message["Auto-Submitted"] = "auto-generated"
         message.set_content(text)
         try:

@@ -4,7 +4,7 @@ Most ticks find nothing to drop, so what deletes is imported late.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
 from functools import partial
 from typing import TypeVar
@@ -55,12 +55,11 @@ def prune(context: Context, tick: Host, written: int) -> None:
 @contextmanager
 def _step(db: Database, what: str) -> Iterator[None]:
     """A step that meets a lock is left to the next tick. Neither that nor a refusal holds up the other steps."""
-    try:
-        yield
-    except Busy:
-        pass
-    except Refused as error:
-        problems.put(db, "pruning", what, f"old {what} cannot be deleted: {error}")
+    with suppress(Busy):
+        try:
+            yield
+        except Refused as error:
+            problems.put(db, "pruning", what, f"old {what} cannot be deleted: {error}")
 
 
 def _batches(find: Callable[[int], Sequence[T]], allowed: int) -> Iterator[Sequence[T]]:
