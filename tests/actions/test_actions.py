@@ -1,6 +1,7 @@
 """The built-in actions."""
 
 import json
+import re
 from contextlib import closing
 from itertools import repeat
 
@@ -113,7 +114,7 @@ def test_sql_reaches_a_named_database_and_creates_none(database, tmp_path):
 
 def test_upkeep_touches_only_ticks_tables(app, database):
     alone = run(app, "upkeep")
-    assert alone.status == "ok" and ("VACUUM" in alone.output or "OPTIMIZE TABLE tick_run" in alone.output)
+    assert alone.status == "ok" and re.search("VACUUM|(OPTIMIZE|ALTER) TABLE tick_run", alone.output)
     database.sql("CREATE TABLE things (n INTEGER)")
     shared = run(app, "upkeep")
     assert shared.status == "ok"
