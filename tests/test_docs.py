@@ -109,7 +109,9 @@ def drop_own_connection():
     connection.connection.close()
 """
     extra += "set_up_django(); connection.ensure_connection()" * at_import
-    (site.path / "jobs.py").write_text(blocks("docs/django.md", "python")[0] + extra * (site.database.kind != "sqlite"))
+    (site.path / "jobs.py").write_text(
+        blocks("docs/django.md", "python")[-1] + extra * (site.database.kind != "sqlite")
+    )
     site.configure(app="jobs:app")
     site.tick("init")
     script = """

@@ -1,0 +1,1 @@
+"""The commands that tick adds to manage.py."""

@@ -1,0 +1,66 @@
+"""tick's database on a connection that a user's test owns, so that tick sees its rows and rolls back with it."""
+
+import threading
+from collections.abc import Callable
+from typing import Any, Protocol, TypeVar
+
+import sqlalchemy as sa
+
+from tick.config.settings import Settings
+from tick.store.database import Database, Tx
+
+T = TypeVar("T")
+
+
+class Lender(Protocol):
+    def __call__(self) -> tuple[Any, bool]:
+        """The driver's connection, and whether its owner has a transaction open."""
+
+
+class _Shielded:
+    """Keeps SQLAlchemy from ending the owner's transaction, and from setting up a connection that is not its own."""
+
+    def __init__(self) -> None:
+        self.raw: Any = None
+        self.depth = 0
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("commit", "rollback", "close", "create_function", "add_notice_handler"):
+            return lambda *arguments, **options: None
+        return getattr(self.raw, name)
+
+
+class BorrowedDatabase(Database):
+    """Each of tick's transactions is a savepoint in the owner's. Threads take turns."""
+
+    def __init__(self, settings: Settings, lender: Lender) -> None:
+        super().__init__(settings)
+        self.file = None
+        self._lender = lender
+        self._turn = threading.RLock()
+        self._shielded = shielded = _Shielded()
+        driver = settings.database_url.partition(":")[0]
+        options = {"use_native_hstore": False} if driver.startswith("postgresql") else {}
+        self._alchemy = sa.create_engine(f"{driver}://", creator=lambda: shielded, poolclass=sa.StaticPool, **options)
+
+    def call(self, work: Callable[[Tx], T], *, transaction: bool, plain: bool = False) -> T:
+        with self._turn:
+            shielded = self._shielded
+            shielded.raw, in_transaction = self._lender()
+            with self._alchemy.connect() as connection:
+                tx = Tx(self, shielded.raw, connection)
+                point = f"SAVEPOINT tick_{shielded.depth}"
+                begin, commit, rollback = ("BEGIN", "COMMIT", "ROLLBACK")
+                if in_transaction or shielded.depth:
+                    begin, commit, rollback = point, f"RELEASE {point}", f"ROLLBACK TO {point}"
+                tx.sql(begin)
+                shielded.depth += 1
+                try:
+                    result = work(tx)
+                except BaseException:
+                    tx.sql(rollback)
+                    raise
+                finally:
+                    shielded.depth -= 1
+                tx.sql(commit)
+                return result
