@@ -68,7 +68,7 @@ class _Walk:
         if wanted.status == ANY_FAILURE:
             values["status"] = sorted(map(str, FAILURES))
         # Left to choose, SQLite and MySQL may walk a host's million runs in search of one task's ten.
-        selective = ("task", "host") if wanted.status == Status.OK else ("task", "status", "host")
+        selective = ("task", "host", "status") if wanted.status == Status.OK else ("task", "status", "host")
         key = next((key for key in selective if key in values), None)
         self.index = f"tick_run_{key or 'time'}"
         self.parts = [run.c[key] == value for value in values.pop(key)] if key else [sa.true()]
