@@ -1,6 +1,7 @@
 """Tasks that code declares: deploys, rollbacks, operators' edits, plugins, suppliers and observers."""
 
 import time
+from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 
@@ -9,6 +10,7 @@ import pytest
 from tick import Plugin, Tick, TickError, events
 from tick.errors import Conflict, Invalid
 from tick.model import TaskFilter
+from tick.tasks.reconcile import RELOADING
 from tick.testing import Simulation
 
 
@@ -209,3 +211,69 @@ def test_observers_hear_typed_events_and_a_broken_one_stops_nothing(app, monkeyp
     app.enqueue("job", delay=timedelta())
     report = app.run()
     assert heard[-1] == "TaskRetired" and report.counts == {"ok": 1} and "did not return" in report.problems[-1]
+
+
+def supplying(items):
+    app = code(backup={"cron": "0 1 * * *"}, fetch={})
+
+    @app.supplier
+    def feeds():
+        return [{"action": "fetch", "every": "1d"} | item for item in items]
+
+    return app
+
+
+def test_deleted_rows_come_back_without_repeating_their_slots(database):
+    app = supplying([{"name": "feed"}])
+    with Simulation(app, "2027-03-01 01:00", database_url=database.url) as sim:
+        before = {task.name: task.next_run_at for task in app.admin.tasks()}
+        database.sql("DELETE FROM tick_task")
+        assert sim.advance("10s") == [] and len(sim.runs()) == 2
+        assert {task.name: task.next_run_at for task in app.admin.tasks()} == before
+
+
+@pytest.mark.databases("sqlite")
+def test_only_a_refused_declaration_is_tried_again_until_its_cause_is_gone(database, monkeypatch):
+    items = [{"name": f"feed{n}", "starts": "2030-01-01"} for n in range(200)]
+    app = supplying(items)
+    with Simulation(app, "2027-03-01", database_url=database.url) as sim:
+        items.append({"name": "late", "every": None, "after": "parent"})
+        with pytest.raises(TickError, match="late: after: there is no task 'parent'"):
+            sim.tick()
+        parsed = []
+        monkeypatch.setattr(app, "clean", lambda values, real=app.clean: parsed.append(values["name"]) or real(values))
+        with pytest.raises(TickError, match="no task 'parent'"):
+            sim.tick()
+        assert parsed == ["late"]
+        app.admin.add({"name": "parent", "action": "fetch", "manual": True})
+        sim.tick()
+        assert app.admin.task("late").hold == "waiting" and app.admin.status().healthy
+
+
+def test_a_partly_imported_app_retires_nothing():
+    app = code(a={"cron": "@daily"}, b={"cron": "@daily"})
+    with Simulation(app, "2027-03-01 01:00") as sim:
+        del app.declarations["b"]
+        app.open().import_error = "b failed to import"
+        with suppress(TickError):
+            sim.tick()
+        assert app.admin.task("b").hold is None
+
+
+def test_under_reload_an_undone_change_takes_effect_at_once(deploy, monkeypatch):
+    monkeypatch.setenv(RELOADING, "1")
+    for second, cron in enumerate(("0 3 * * *", "0 4 * * *", "0 3 * * *")):
+        assert deploy(code(a={"cron": cron}), f"01:00:0{second}")["a"]["cron"] == cron
+
+
+def test_an_idle_tick_with_every_kind_of_task_imports_no_library_for_them(site):
+    site.write_app("""
+        app.task(name="a", cron="0 0 29 2 *")(lambda: None)
+        app.task(name="b", cron="0 0 29 2 *", hosts="*", tz="Europe/Paris")(lambda: None)
+        app.task(name="c", manual=True)(lambda: None)
+        app.task(name="d", after=["a", "c"], renamed_from="e")(lambda: None)
+    """)
+    site.tick("run")
+    imports = site.tick("run", env={"PYTHONPROFILEIMPORTTIME": 1}).stderr
+    modules = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
+    assert "tick.tasks.reconcile" in modules and not modules & {"sqlalchemy", "croniter", "msgspec"}

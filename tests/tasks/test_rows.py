@@ -10,6 +10,7 @@ from tick import Tick
 from tick.errors import Busy, Forbidden
 from tick.model import RunFilter
 from tick.store import tasks
+from tick.tasks import plan, rows
 from tick.testing import Simulation
 
 
@@ -185,3 +186,60 @@ def test_a_failure_to_set_a_row_aside_strands_no_other_claim(ready, database, mo
     monkeypatch.setattr(tasks, "update", update)
     assert ready.run().counts == {"ok": 1} and not failures
     assert [(task.name, task.hold, task.token) for task in ready.admin.tasks()] == [("bad", "invalid", None)]
+
+
+@pytest.mark.databases("sqlite")
+def test_a_mended_row_is_taken_up_behind_any_number_of_invalid_ones(ready, database, monkeypatch):
+    monkeypatch.setattr(tasks, "PAGE", 10)
+    for number in range(35):
+        insert(database, name=f"bad{number}", action="echo", params="{")
+    assert len(ready.run().problems) == 35
+    database.sql("UPDATE tick_task SET params = NULL WHERE name = 'bad34'")
+    assert ready.run().counts == {"ok": 1}
+
+
+@pytest.mark.parametrize("due", [None, "2027-01-01 00:00:00"])
+def test_oversized_parameters_set_a_row_aside_and_stay_as_they_are(ready, database, due):
+    params = json.dumps({"text": "x" * 1_500_000})
+    insert(database, name="large", action="echo", params=params, next_run_at=due)
+    insert(database, name="good", action="echo")
+    assert ready.run().counts == {"ok": 1}
+    ((hold, problem, kept),) = database.sql("SELECT hold, problem, params FROM tick_task")
+    assert (hold, kept == params) == ("invalid", True) and "over the limit of 1 MB" in problem
+
+
+@pytest.mark.databases("postgresql", "mariadb", "mysql")
+def test_a_locked_row_keeps_no_other_from_being_planned(ready, database):
+    for name in ("locked", "free"):
+        insert(database, name=name, action="echo")
+    with database.engine.begin() as connection:
+        connection.execute(sa.text("UPDATE tick_task SET description = 'mine' WHERE name = 'locked'"))
+        assert ready.run(once=True).counts == {"ok": 1}
+    assert ready.run().counts == {"ok": 1}
+
+
+def test_a_name_that_is_removed_and_added_during_its_run_does_not_overlap(database):
+    app = Tick(name="reuse")
+    app.task(name="echo")(lambda: None)
+
+    @app.task()
+    def replace():
+        app.admin.remove("job")
+        assert not list(app.admin.tasks())
+        app.admin.add({"name": "job", "action": "echo"})
+        assert sim.tick().total == 0
+
+    with Simulation(app, "2027-03-01", database_url=database.url) as sim:
+        app.admin.add({"name": "job", "action": "replace", "every": "1h", "retries": 2})
+        assert [(run.action, run.status) for run in sim.advance("2h")] == [("replace", "ok"), ("echo", "ok")]
+        assert database.sql("SELECT name FROM tick_task") == []
+
+
+@pytest.mark.databases("sqlite")
+@pytest.mark.parametrize("hold", ["failed", "set_aside", "removed"])
+def test_planning_leaves_a_held_row_alone(ready, database, hold):
+    insert(database, name="job", action="echo", hold=hold, cron="@DAILY" if hold != "failed" else None)
+    context, now = ready.open(), ready.admin.now()
+    (task,) = tasks.by_ids(context.db, [1])
+    assert not plan.replan(context, [task], now, print)
+    assert not {"hold", "next_run_at"} & rows.revised(context, task, rows.readable_values(task), now).keys()

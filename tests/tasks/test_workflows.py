@@ -2,12 +2,13 @@
 
 import time
 from contextlib import closing
+from functools import partial
 from itertools import accumulate
 
 import pytest
 
 from tests.support.site import wait_for
-from tick import Tick, TickError
+from tick import Tick, TickError, current
 from tick.errors import Conflict, Invalid
 from tick.testing import Simulation
 
@@ -136,3 +137,79 @@ def test_running_by_hand_respects_the_claim_and_the_limit(site, app):
     time.sleep(0.1)
     (site.path / "go").touch()
     assert process.wait() == 0 and app.admin.trigger("second").status == "ok"
+
+
+def test_a_running_copy_outlives_its_template_until_the_run_ends(database):
+    app = Tick(name="logs")
+
+    @app.task()
+    def rotate():
+        if not seen:
+            app.admin.remove("job")
+            seen.extend(database.sql("SELECT name, hold FROM tick_task"))
+
+    seen = []
+    with Simulation(app, "2027-03-01", database_url=database.url) as sim:
+        app.admin.add({"name": "job", "action": "rotate", "every": "1h", "hosts": "*"})
+        assert [run.status for run in sim.advance("2h")] == ["ok"] and seen == [("job@test", "removed")]
+
+
+class Nights:
+    """Tasks that note the day of their last success, and a last one that notes what it found."""
+
+    def __init__(self, parents, **tasks):
+        self.app, self.days, self.seen, self.broken = Tick(name="nights"), {}, [], set()
+        for name, schedule in tasks.items():
+            kind = "cron" if " " in schedule else "after"
+            self.app.task(name=name, **{kind: schedule})(partial(self.fetch, name))
+        self.app.task(name="last", after=parents)(lambda: self.seen.append([self.days[name] for name in parents]))
+
+    def fetch(self, name):
+        assert name not in self.broken
+        self.days[name] = current().scheduled_for.day
+
+
+@pytest.mark.parametrize(
+    ("parents", "tasks"),
+    [
+        (["a", "b"], {"a": "0 2 * * *", "b": "0 3 * * *"}),
+        (["a", "b", "c"], {"a": "0 2 * * *", "b": "0 3 * * *", "c": "0 4 * * *"}),
+        (["a", "b"], {"x": "0 2 * * *", "y": "0 3 * * *", "a": "x", "b": "y"}),
+        (["a", "b", "x"], {"x": "0 2 * * *", "a": "x", "y": "x", "b": "y"}),
+    ],
+)
+@pytest.mark.parametrize("failures", [["a"], ["b"], ["a", "b"]])
+def test_after_a_failed_night_the_parents_are_of_one_night_again(parents, tasks, failures):
+    nights = Nights(parents, **tasks)
+    with Simulation(nights.app, "2027-03-01") as sim:
+        for broken in [None, *failures, None, None]:
+            nights.broken = {broken}
+            sim.advance("1d")
+    assert nights.seen == [[day] * len(parents) for day in (1, len(failures) + 2, len(failures) + 3)]
+
+
+@pytest.mark.parametrize("how", ["retry", "trigger"])
+def test_a_run_by_hand_completes_the_failed_night(database, how):
+    nights = Nights(["a", "b"], a="0 2 * * *", b="0 3 * * *")
+    with Simulation(nights.app, "2027-03-01", database_url=database.url) as sim:
+        nights.broken = {"a"}
+        failed = sim.advance("22h")[0]
+        nights.broken = set()
+        sim.trigger("a") if how == "trigger" else nights.app.admin.retry(failed.id, inline=True)
+        sim.advance("1d")
+    assert nights.seen == [[1, 1], [2, 2]]
+
+
+@pytest.mark.parametrize(
+    ("tasks", "runs"),
+    [
+        ({"a": "0 0 * * *", "b": "0 8 * * *", "c": "0 16 * * *"}, 3),
+        ({"a": "10 */4 * * *", "b": "0 3 * * *"}, 3),
+        ({"a": "0 3 * * *", "b": "0 4 * * tue"}, 1),
+    ],
+)
+def test_parents_that_never_meet_still_release_their_dependent(tasks, runs):
+    nights = Nights(list(tasks), **tasks)
+    with Simulation(nights.app, "2027-03-01") as sim:
+        sim.advance("71h")
+    assert len(nights.seen) == runs

@@ -146,7 +146,9 @@ def _read_text(value: str, zone: tzinfo, now: datetime | None, past: bool) -> da
     if text == "now":
         return present()
     if distance := re.fullmatch(r"(?:in |\+)(?P<ahead>.*)|(?P<ago>.*) ago|-(?P<minus>.*)", text):
-        seconds = parse_duration(re.sub(r"^an? ", "1 ", distance[distance.lastgroup or 0]))
+        seconds = parse_duration(
+            re.sub(r"^an? (?=sec|min|hour|day|week|month|year)", "1 ", distance[distance.lastgroup or 0])
+        )
         return present() + timedelta(seconds=seconds if distance.lastgroup == "ahead" else -seconds)
     text = re.sub(r"\b(12 )?noon$", "12:00", text)
     match = re.search(_CLOCK, text)

@@ -1,6 +1,9 @@
 """Records that a tick came, and with which code. Every tick does, so it is plain SQL."""
 
-from datetime import datetime, timedelta
+import json
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
+from zlib import crc32
 
 from tick.model import Host
 from tick.store.database import Tx, plain_writing
@@ -8,6 +11,16 @@ from tick.store.idle_check import upsert
 
 CONTEST = timedelta(minutes=10)
 """How long a fingerprint counts as in use after a tick last had it."""
+
+_MOST_TURNS = 12
+
+
+class Turn(NamedTuple):
+    """A stretch of time in which an app's ticks on one host all came from one file."""
+
+    file: str
+    fingerprint: str
+    since: float
 
 
 def _host_key(row: Host) -> dict[str, str]:
@@ -39,3 +52,19 @@ def see_fingerprint(tx: Tx, app: str, fingerprint: str, now: datetime, *, as_new
     upsert(tx, "tick_fingerprint", {"app": app, "fingerprint": fingerprint}, seen, first_seen_at=now)
     query = "SELECT first_seen_at, fingerprint FROM tick_fingerprint WHERE app = ? AND last_seen_at > ?"
     return str(max(tx.sql(query, app, now - CONTEST))[1])
+
+
+@plain_writing
+def take_turn(tx: Tx, app: str, host: str, turn: Turn, keep: timedelta) -> list[Turn]:
+    """Records the file that a tick has its app from. Returns the latest turns on that host, the tick's own last."""
+    key = {"kind": "origin", "name": f"{app}@{host[:60]}:{crc32(host.encode()):08x}"}
+    found = tx.sql("SELECT value, expires_at FROM tick_key WHERE kind = ? AND name = ?", *key.values())
+    before = list(map(Turn._make, json.loads(found[0][0]))) if found else []
+    if before and before[-1].file == turn.file:
+        turns = [*before[:-1], turn._replace(since=before[-1].since)]
+    else:
+        turns = [*before, turn][-_MOST_TURNS:]
+    now = datetime.fromtimestamp(turn.since, UTC)
+    if turns != before or tx.time(found[0][1]) < now + keep / 2:
+        upsert(tx, "tick_key", key, {"value": json.dumps(turns), "expires_at": now + keep})
+    return turns

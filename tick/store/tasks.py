@@ -1,4 +1,8 @@
-"""Reads tasks, and changes them for operators and declarations. Every change is conditional on the version."""
+"""Reads tasks, and changes them for operators and declarations. Every change is conditional on the version.
+
+A row with a token is never deleted here, or a new task of the same name could run beside the old one. It is marked as
+removed instead, and is hidden until its run ends or its name is used again.
+"""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from datetime import datetime
@@ -7,32 +11,36 @@ from typing import Any
 import sqlalchemy as sa
 
 from tick.errors import Conflict, NotFound
-from tick.model import Changes, Task
-from tick.store import bulk
+from tick.model import PARAMS_LIMIT, Changes, Hold, Task
+from tick.store import bulk, plain_tasks
 from tick.store.database import Database, Tx, reading, scanning, writing
 from tick.store.due import in_order
 from tick.store.lanes import Lane
-from tick.store.tables import task
+from tick.store.tables import run, task
 
 TASK_COLUMNS: Sequence[sa.ColumnElement[Any]] = [task.c[name] for name in Task._fields]
 PAGE = 1000
 
 ONE_OFF = task.c.cron.is_(None) & task.c.every_seconds.is_(None) & task.c.after_tasks.is_(None)
 _ACTIVE = task.c.lane >= Lane.SUSPECT
+_NOT_REMOVED = task.c.hold.is_(None) | (task.c.hold != Hold.REMOVED.value)
+
+_BLANK = Task._make(0 if task.c[name].server_default else None for name in Task._fields)._replace(mode="auto")
+_OF_THE_RUN = ("id", "version", "token", "claim", "claimed_at", "by_hand", "cancelled", "completed")
 
 
 def _where(tx: Tx, *conditions: sa.ColumnElement[bool]) -> list[Task]:
     return tx.records(Task, sa.select(*TASK_COLUMNS).where(*conditions))
 
 
+def _by_name(tx: Tx, names: Collection[str], *conditions: sa.ColumnElement[bool]) -> dict[str, Task]:
+    chunks = bulk.chunks(plain_tasks.storable(names), PAGE)
+    return {t.name: t for chunk in chunks for t in _where(tx, tx.among(task.c.name, chunk), *conditions)}
+
+
 @reading
 def named(tx: Tx, names: Collection[str]) -> dict[str, Task]:
-    storable = [name for name in names if name.isprintable() or ("\0" not in name and _is_unicode(name))]
-    return {t.name: t for chunk in bulk.chunks(storable, PAGE) for t in _where(tx, tx.among(task.c.name, chunk))}
-
-
-def _is_unicode(text: str) -> bool:
-    return text.encode(errors="replace").decode() == text
+    return _by_name(tx, names, _NOT_REMOVED)
 
 
 def get(db: Database, name: str) -> Task:
@@ -46,7 +54,7 @@ def get(db: Database, name: str) -> Task:
 
 @reading
 def _some_names(tx: Tx) -> list[str]:
-    return tx.column(sa.select(task.c.name).limit(PAGE))
+    return tx.column(sa.select(task.c.name).where(_NOT_REMOVED).limit(PAGE))
 
 
 @reading
@@ -60,9 +68,37 @@ def in_lane(tx: Tx, lane: Lane, limit: int | None = None) -> list[Task]:
     return tx.records(Task, in_order(*TASK_COLUMNS).where(task.c.lane == lane).limit(limit))
 
 
+@scanning
+def sizes_in_lane(tx: Tx, lane: Lane, limit: int | None = None) -> list[tuple[int, int]]:
+    """The id of each task in a lane, and the size of its parameters."""
+    size = sa.func.coalesce(tx.dialect.byte_length(task.c.params), 0)
+    return list(map(tuple, tx.tuples(in_order(task.c.id, size).where(task.c.lane == lane).limit(limit))))
+
+
 @reading
-def owned_by(tx: Tx, owner: str) -> list[Task]:
-    return _where(tx, task.c.owner == owner)
+def to_plan(tx: Tx, ids: Sequence[int]) -> list[Task]:
+    """Tasks with no more of their parameters than it takes to tell that those are too large."""
+    params = sa.func.substr(task.c.params, 1, PARAMS_LIMIT + 1)
+    columns = (params if column is task.c.params else column for column in TASK_COLUMNS)
+    return tx.records(Task, sa.select(*columns).where(tx.among(task.c.id, ids)))
+
+
+@reading
+def active_names(tx: Tx, owner: str) -> list[str]:
+    return tx.column(sa.select(task.c.name).where(task.c.owner == owner, task.c.lane != Lane.RETIRED, _NOT_REMOVED))
+
+
+@reading
+def renamed(tx: Tx, owner: str) -> list[Task]:
+    """An owner's tasks whose declarations may have a `renamed_from`."""
+    return _where(tx, task.c.owner == owner, task.c.declared.like('%"renamed_from"%'), _NOT_REMOVED)
+
+
+@reading
+def last_runs(tx: Tx, names: Collection[str]) -> dict[str, datetime]:
+    """When each of these names last ran, as far as history knows."""
+    query = sa.select(run.c.task, sa.func.max(run.c.started_at)).where(tx.among(run.c.task, names))
+    return dict(map(tuple, tx.rows(query.group_by(run.c.task))))
 
 
 @reading
@@ -72,7 +108,7 @@ def owners(tx: Tx) -> list[str]:
 
 @reading
 def copies_of(tx: Tx, parents: Collection[str]) -> list[Task]:
-    return _where(tx, tx.among(task.c.parent, parents))
+    return _where(tx, tx.among(task.c.parent, parents), _NOT_REMOVED)
 
 
 @reading
@@ -86,21 +122,50 @@ def stray_copies(tx: Tx, hosts: Collection[str], before: datetime) -> list[Task]
 
 @reading
 def dependents(tx: Tx) -> list[Task]:
-    return _where(tx, task.c.after_tasks.is_not(None), task.c.lane != Lane.RETIRED)
+    return _where(tx, task.c.after_tasks.is_not(None), task.c.lane != Lane.RETIRED, _NOT_REMOVED)
 
 
 @writing
 def insert(tx: Tx, rows: Sequence[Changes], *, ignore: bool = False) -> None:
     """Adds tasks: all of them or, if a name is taken and not to be ignored, none."""
-    if not ignore and (taken := named(tx, [row["name"] for row in rows])):
+    by_name = {row["name"]: row for row in rows}
+    if not ignore and (taken := named(tx, by_name)):
         raise Conflict(f"a task named {min(taken)!r} exists already; edit it, or choose another name")
-    bulk.insert_mappings(tx, task, rows, ignore=ignore)
+    reused: set[str] = set()
+    while running := still_running(tx, by_name.keys() - reused):
+        reused |= {t.name for t in running if update(tx, [(t, _in_place_of_a_run(by_name[t.name]))])}
+    bulk.insert_mappings(tx, task, (row for row in rows if row["name"] not in reused), ignore=ignore)
+
+
+def _in_place_of_a_run(row: Changes) -> Changes:
+    """A new task in the row of a removed one. It keeps the claim, whose end then leaves its timing alone."""
+    return {key: value for key, value in _BLANK._asdict().items() if key not in _OF_THE_RUN} | row | {"moved": 1}
+
+
+@writing
+def still_running(tx: Tx, names: Collection[str]) -> list[Task]:
+    """The removed tasks that still hold one of these names. Any whose run is over is deleted."""
+    removed = _by_name(tx, names, task.c.hold == Hold.REMOVED.value).values()
+    bulk.delete_tasks(tx, [t for t in removed if not t.token])
+    return [t for t in removed if t.token]
 
 
 @writing
 def update(tx: Tx, updates: Sequence[tuple[Task, Changes]], deletes: Sequence[Task] = ()) -> bool:
     """False if some rows had changed since they were read; those are left alone."""
-    return bulk.update_tasks(tx, updates) & bulk.delete_tasks(tx, deletes)
+    removals = [(t, {"hold": Hold.REMOVED.value}) for t in deletes if t.token]
+    return bulk.update_tasks(tx, [*updates, *removals]) & bulk.delete_tasks(tx, [t for t in deletes if not t.token])
+
+
+@writing
+def update_unlocked(tx: Tx, updates: Sequence[tuple[Task, Changes]]) -> Sequence[tuple[Task, Changes]]:
+    """Leaves out the rows that someone else has locked, so that they hold up no other. Returns the rest."""
+    if tx.db.can.row_locks:
+        query = sa.select(task.c.id).where(tx.among(task.c.id, [t.id for t, _ in updates]))
+        free = set(tx.column(query.with_for_update(skip_locked=True)))
+        updates = [each for each in updates if each[0].id in free]
+    update(tx, updates)
+    return updates
 
 
 def change(db: Database, name: str, decide: Callable[[Task], Changes | None]) -> Task:
@@ -124,8 +189,7 @@ def stream(db: Database, ids: Sequence[int]) -> Iterator[Task]:
 @writing
 def add(tx: Tx, row: Changes) -> Task:
     """Adds one task, in place of a retired namesake if there is one."""
-    tx.execute(task.delete().where(task.c.name == row["name"], task.c.lane == Lane.RETIRED, task.c.token.is_(None)))
+    update(tx, [], list(_by_name(tx, [row["name"]], task.c.lane == Lane.RETIRED).values()))
     insert(tx, [row])
     # Without transactions, a tick may have run and removed a one-off by now.
-    blank = Task._make(0 if column.server_default is not None else None for column in task.c if column.key != "lane")
-    return named(tx, [row["name"]]).get(row["name"]) or blank._replace(**row)
+    return named(tx, [row["name"]]).get(row["name"]) or _BLANK._replace(**row)

@@ -2,15 +2,18 @@
 
 from collections.abc import Collection
 from datetime import datetime
+from operator import attrgetter
 from zlib import crc32
 
 from tick.config import options
 from tick.errors import Invalid
 from tick.model import NAME_LIMIT, Changes, Hold, Task, Values
-from tick.store import tasks
+from tick.store import plain_tasks
 from tick.store.lanes import Lane
 from tick.tasks import rows
 from tick.tasks.context import Context
+
+_copied = attrgetter("options", *{o.column for o in options.OPTIONS.values()} - {"", "name", "hosts"})
 
 
 def copy_name(template: str, host: str) -> str:
@@ -21,34 +24,43 @@ def copy_name(template: str, host: str) -> str:
 
 
 def _values(template: Task, host: str) -> Values:
-    return options.values_of(template) | {"name": copy_name(template.name, host), "hosts": (host,)}
+    own = {"name": copy_name(template.name, host), "hosts": (host,), "mode": template.mode}
+    return options.values_of(template) | own
+
+
+def out_of_date(context: Context) -> list[tuple[Task, Task | None]]:
+    """Each template of which this host has no true copy, with the copy that it does have. An idle tick asks this."""
+    db, host = context.db, context.settings.host
+    templates = {copy_name(task.name, host): task for task in plain_tasks.in_lane(db, Lane.TEMPLATE, whole=True)}
+    copies = plain_tasks.named(db, templates, whole=True)
+    pairs = ((template, copies.get(name)) for name, template in templates.items())
+    return [(t, copy) for t, copy in pairs if copy is None or (copy.parent and _copied(copy) != _copied(t))]
 
 
 def make_own(context: Context, now: datetime) -> bool:
     """Gives this host its copy of each template. True if anything changed."""
-    host = context.settings.host
-    templates = {copy_name(task.name, host): task for task in tasks.in_lane(context.db, Lane.TEMPLATE)}
-    copies = tasks.named(context.db, templates)
+    from tick.store import tasks
+
     inserts: list[Changes] = []
     updates = []
-    for name, template in templates.items():
+    for template, copy in out_of_date(context):
         try:
-            values = _values(template, host)
-            if name not in copies:
+            values = _values(template, context.settings.host)
+            if copy is None:
                 inserts.append(rows.new(context, values, now, whole_minute=True) | {"parent": template.name})
-            elif copies[name].parent and (changes := rows.revised(context, copies[name], values, now)):
-                updates.append((copies[name], changes))
+            elif changes := rows.revised(context, copy, values, now):
+                updates.append((copy, changes))
         except Invalid as error:
             updates.append((template, {"hold": Hold.INVALID.value, "problem": str(error)}))
     if inserts:
         tasks.insert(context.db, inserts, ignore=True)
-    if updates:
-        tasks.update(context.db, updates)
-    return bool(inserts or updates)
+    return bool(updates and tasks.update_unlocked(context.db, updates)) or bool(inserts)
 
 
 def follow(context: Context, names: Collection[str], now: datetime) -> None:
     """Brings every host's copies in line with templates that have changed or gone."""
+    from tick.store import tasks
+
     while names:
         templates = {t.name: t for t in tasks.named(context.db, names).values() if t.hold == Hold.TEMPLATE}
         updates, deletes = [], []

@@ -1,15 +1,21 @@
 """What a tick does to task rows before it claims any. Most ticks have nothing to do, so the rest is imported late."""
 
+import json
+import os
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import NamedTuple
 
 from tick.errors import Busy, Invalid
 from tick.model import Host, Synced
-from tick.store import check_in, idle_check
+from tick.store import check_in
 from tick.store.idle_check import Survey
-from tick.store.lanes import TENDED_LANES, Lane
+from tick.store.lanes import Lane
+from tick.tasks import declarations, dependencies, per_host
 from tick.tasks.context import Context
+
+RELOADING = "TICK_RELOADING"
+"""Set for the ticks of `--reload`, where the code that was saved last is the newest even if it has been seen before."""
 
 
 class CheckedIn(NamedTuple):
@@ -19,25 +25,19 @@ class CheckedIn(NamedTuple):
 
 
 def check_in_and_sync(context: Context, trigger: str) -> CheckedIn:
-    """Records the tick, and writes the app's declarations if they changed."""
-    db, version = context.db, context.fingerprint()
-    host, winner = check_in.check_in(db, context.settings.host, context.app or "", trigger, version)
-    if not version or version != winner:  # while a newer deploy is about, what that declares stands
+    """Records the tick, and writes the app's declarations if they changed or their rows are missing."""
+    version = None if context.import_error else context.fingerprint()  # a part of an app must retire nothing
+    host, winner = check_in.check_in(context.db, context.settings.host, context.app or "", trigger, version)
+    if not version:
         return CheckedIn(host, None, ())
-    synced = None
-    if idle_check.read_meta(db).get(f"applied:{context.app}") != version:
-        from tick.tasks import declarations
-
-        synced = declarations.sync_app(context, version)
-    return CheckedIn(host, synced, context.registry.suppliers)
+    if version != winner and os.environ.get(RELOADING):
+        winner = check_in.see_fingerprint(context.db, context.app or "", version, host.last_tick_at, as_newest=True)
+    synced, current = declarations.keep_in_step(context, version, host.last_tick_at, newest=version == winner)
+    return CheckedIn(host, synced, context.registry.suppliers if current else ())
 
 
 def sync_supplied(context: Context, supplier: str, tasks_json: str | None, error: str | None) -> Synced | None:
     """Writes the tasks that a supplier returned, or notes the `error` that it failed with."""
-    import json
-
-    from tick.tasks import declarations
-
     try:
         if error:
             raise Invalid(error.partition("\n")[0])
@@ -50,7 +50,13 @@ def sync_supplied(context: Context, supplier: str, tasks_json: str | None, error
 
 def needs_preparing(context: Context, survey: Survey) -> bool:
     """Whether `prepare` may have anything to do."""
-    return any(lane in survey.lanes for lane in TENDED_LANES)
+    lanes = survey.lanes
+    return bool(
+        Lane.UNPLANNED in lanes
+        or Lane.INVALID in lanes
+        or (Lane.TEMPLATE in lanes and per_host.out_of_date(context))
+        or (Lane.WAITING in lanes and dependencies.ready(context))
+    )
 
 
 def prepare(context: Context, survey: Survey, report: Callable[[str], None], *, first: bool, runs_ended: bool) -> bool:
@@ -58,7 +64,7 @@ def prepare(context: Context, survey: Survey, report: Callable[[str], None], *, 
 
     `first` is true once in a tick, and again after a supplier. `runs_ended` says that dependents may be ready.
     """
-    from tick.tasks import dependencies, per_host, plan
+    from tick.tasks import plan
 
     lanes, now, changed = survey.lanes, survey.now, False
     with suppress(Busy):  # another tick is doing the same
@@ -66,7 +72,7 @@ def prepare(context: Context, survey: Survey, report: Callable[[str], None], *, 
             changed |= plan.plan_lane(context, Lane.INVALID, now, report)
         if Lane.UNPLANNED in lanes:
             changed |= plan.plan_lane(context, Lane.UNPLANNED, now, report)
-    if Lane.TEMPLATE in lanes and (first or changed):
+    if changed or (Lane.TEMPLATE in lanes and first):
         changed |= per_host.make_own(context, now)
     if Lane.WAITING in lanes and (first or runs_ended):
         changed |= dependencies.release(context, now)
