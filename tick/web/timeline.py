@@ -44,9 +44,9 @@ class _Kind(NamedTuple):
     most_unfolded: int
 
 
-_FREQUENT = _Kind("Hourly or more", 2)
-_SEVERAL = _Kind("Several times", 4)
-_ONCE = _Kind("Daily or less", 12)
+_FREQUENT = _Kind("Hourly or more often", 2)
+_SEVERAL = _Kind("Several times a day", 4)
+_ONCE = _Kind("Daily or less often", 12)
 _ONE_OFFS = _Kind("One-offs", 3)
 
 

@@ -4,6 +4,7 @@ const main = document.querySelector("main");
 const trouble = document.getElementById("trouble");
 const PATIENCE_MS = 10_000;
 const RETRY_SECONDS = 3;
+const SET_IN_THE_BROWSER = ["open", "tabindex"];
 
 /** Resolves to the page at `url`, or to null after saying on this page why there is none. */
 export async function fetchPage(url, options = {}) {
@@ -11,7 +12,7 @@ export async function fetchPage(url, options = {}) {
   try {
     const signal = AbortSignal.timeout(PATIENCE_MS);
     const response = await fetch(url, { ...options, signal, headers: { "X-Tick-Script": "1" } });
-    if (response.redirected && main.dataset.refresh) location.replace(response.url); // a finished one-off leads to its history
+    if (response.redirected && main.dataset.refresh) location.replace(response.url); // such as to history
     else if (response.ok) {
       const page = new DOMParser().parseFromString(await response.text(), "text/html");
       tell(null);
@@ -42,9 +43,10 @@ function patch(old, fresh) {
     return;
   }
   if (old.getAttribute("name") === "once") return; // both halves of a double click must send the same key
-  for (const name of old.getAttributeNames()) if (name !== "open" && !fresh.hasAttribute(name)) old.removeAttribute(name);
-  for (const { name, value } of fresh.attributes) {
-    if (name !== "open" && old.getAttribute(name) !== value) old.setAttribute(name, value);
+  for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
+    if (SET_IN_THE_BROWSER.includes(name) || old.getAttribute(name) === fresh.getAttribute(name)) continue;
+    if (fresh.hasAttribute(name)) old.setAttribute(name, fresh.getAttribute(name));
+    else old.removeAttribute(name);
   }
   const unused = new Map();
   for (const child of old.childNodes) unused.set(keyOf(child), [...(unused.get(keyOf(child)) ?? []), child]);
