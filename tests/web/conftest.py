@@ -1,6 +1,7 @@
 """A project that is served by a real `tick serve`, and clients for it."""
 
 import contextlib
+import html
 import re
 from dataclasses import dataclass
 from subprocess import Popen
@@ -10,7 +11,7 @@ import pytest
 
 from tests.support.site import Site, wait_for
 
-PING, ADMIN = "ping+sécret=1", "admin=secret"
+PING, ADMIN, VIEWER = "ping+sécret=1", "admin=secret", "viewer=secret"
 AS_PING = {"Authorization": f"Bearer {PING}".encode()}
 AS_ADMIN = {"Authorization": f"Bearer {ADMIN}"}
 
@@ -67,13 +68,42 @@ class Served:
         token = token_of(self.http.get("/login", follow_redirects=True).text)
         return self.http.post(path, data={"csrf_token": token} | (data or {}), **more)
 
-    def log_in(self):
-        assert self.post("/login", {"password": ADMIN}).status_code == 303
+    def log_in(self, password=ADMIN, **more):
+        assert self.post("/login", {"password": password} | more).status_code == 303
         return self
+
+    def page(self, path, **params):
+        response = self.http.get(path, params=params or None, follow_redirects=True)
+        assert response.status_code == 200, response.text
+        return response.text
+
+    def fail_one_offs(self, names, error, action="fragile"):
+        """Leaves one-offs as a tick does when they have failed for good."""
+        for name in names:
+            self.add(name, action, at="2099-01-01")
+            self.site.database.sql(
+                "UPDATE tick_task SET hold = 'failed', last_error = :error, last_status = 'failed', streak = 1,"
+                " next_run_at = :then, held_since = :then WHERE name = :name",
+                error=error,
+                name=name,
+                then="2020-01-01 00:00:00.000000",
+            )
 
 
 def token_of(page):
     return re.search(r'name="csrf_token" value="([^"]+)"', page)[1]
+
+
+def hidden_fields(page):
+    """What a browser would send along with the fields that were typed."""
+    found = re.findall(r'type="hidden" name="(csrf_token|once|shown|seen|shown_at)" value="([^"]*)"', page)
+    return {name: html.unescape(value) for name, value in found}
+
+
+def text_of(page):
+    """The words of a page, without the banners that only its script reveals."""
+    page = re.sub(r"<div [^>]* hidden>.*", "", page)
+    return " ".join(html.unescape(re.sub("<[^>]*>", " ", page)).split())
 
 
 def prepare(site, source=APP, **settings):
@@ -97,6 +127,15 @@ def serve():
             )
 
         yield start
+
+
+ON_THREE_DATABASES = pytest.mark.databases("sqlite", "postgresql", "mariadb")
+
+
+@pytest.fixture
+def served(site, serve):
+    """`web` on each kind of database, logged in."""
+    return serve(prepare(site)).log_in()
 
 
 @pytest.fixture

@@ -34,6 +34,11 @@ def first_line(error: str) -> str:
     return terminal.plain(error).strip().partition("\n")[0]
 
 
+def without_advice(no_tick: str) -> str:
+    """That problem's advice is for someone with a shell. The banner gives its own."""
+    return no_tick.partition("; add ")[0]
+
+
 def one_line(params: Any) -> str:
     """Parameters as a row of a table shows them."""
     pairs = params.items() if isinstance(params, dict) else [("params", params)]
@@ -63,6 +68,7 @@ def install(templates: Environment) -> None:
         one_line=one_line,
         plain=terminal.plain,
         sentence=sentence,
+        without_advice=without_advice,
     )
     templates.globals.update(
         csrf_token=generate_csrf,
