@@ -146,7 +146,8 @@ def test_authorize_says_who_may_look_and_who_may_change(hosted):
 
 def test_under_authorize_forms_need_their_token_and_the_ping_its_password(hosted):
     hosted.answer = "ana"
-    assert "Log out" not in (page := hosted.get("/login", follow_redirects=True).text)
+    page = hosted.get("/login", follow_redirects=True).text
+    assert "Log out" not in page
     assert hosted.post("/pause").status_code == 400
     assert hosted.post("/api/pause", data={"from": "another site's form"}).status_code == 403
     assert hosted.get("/health").status_code == 401

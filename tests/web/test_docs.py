@@ -35,6 +35,18 @@ print(Client(application).get("/").text, Client(application).get("/tick/").locat
     )
 
 
+def test_a_site_lets_its_own_users_in(lite):
+    prepare(lite, admin_password=None)
+    (lite.path / "jobs.py").write_text("from tasks import app")
+    visit = """
+for name in ("", "ana", "cy"):
+    reply = application.test_client().get("/new", environ_base={"REMOTE_USER": name})
+    print(reply.location or reply.status_code)
+"""
+    replies = run(sys.executable, "-c", blocks("docs/web.md", "python")[1] + visit, cwd=lite.path)
+    assert replies.split() == ["/accounts/login", "200", "403"]
+
+
 def test_the_api_calls_and_body(lite, serve):
     source = """
         app.task(name="send_digest")(lambda: None)
