@@ -15,7 +15,7 @@ from tick.web import Access, create_app
 
 def routes_of(*, api):
     return [
-        (re.sub("<int.*?>", "1", re.sub("<any.*?>", "pause", rule.rule)) + "?name=job", rule.methods)
+        (re.sub("<int.*?>", "1", re.sub(r"<any\((\w+).*?>", r"\1", rule.rule)) + "?name=job", rule.methods)
         for rule in create_app(Tick()).url_map.iter_rules()
         if (blueprint := rule.endpoint.partition(".")[0]) not in ("static", "monitor", "login")
         and (blueprint == "api") == api

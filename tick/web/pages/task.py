@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from flask import Blueprint, redirect, request, url_for
 from flask.typing import ResponseReturnValue
 
-from tick.errors import Conflict, NotFound, RunsElsewhere
+from tick.errors import NotFound, RunsElsewhere
 from tick.model import Hold, Run, RunFilter, TaskFilter
 from tick.web import auth, backend, clock, layout, option_fields, redirects
 from tick.web.backend import admin, number
@@ -85,10 +85,7 @@ def set_mode(verb: str) -> ResponseReturnValue:
 @routes.post("/task/wake")
 def wake() -> ResponseReturnValue:
     task = admin().task(_name())
-    if task.hold == Hold.FAILED:  # no tick looks at it until it is queued again
-        admin().retry_failed(TaskFilter(names=[task.name]))
-    else:
-        admin().wake(task.name)
+    admin().wake(task.name)
     return _done(
         f"The next tick runs {task.name}." if task.mode == "auto" else f"{task.name} is {task.mode}, so it sleeps on."
     )
@@ -98,10 +95,8 @@ def wake() -> ResponseReturnValue:
 def cancel() -> ResponseReturnValue:
     """Stops the run that the page showed, which `claim` names. A waiting one-off is withdrawn only after a question."""
     auth.require_change()
-    if request.method == "POST" and (claim := number("claim", 0)):
-        if (task := admin().task(_name())).claim != claim or not task.token:
-            raise Conflict("that run has already ended")
-        admin().cancel(_name())
+    if request.method == "POST" and "claim" in request.args:
+        admin().cancel(_name(), claim=number("claim", 0, high=2**63 - 1))
         return _done(f"{_name()} is being stopped.")
     task = admin().task(_name())
     if request.method != "POST" or (task.one_off and not task.token and "confirmed" not in request.args):
