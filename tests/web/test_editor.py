@@ -80,7 +80,7 @@ def test_the_calendar_and_cron_say_the_same(fields, cron):
 
 
 def test_what_the_calendar_cannot_say_stays_cron():
-    assert calendar_fields.from_cron("0 9 * * 1-3")["weekdays"] == "1,2,3"
+    assert calendar_fields.from_cron("0 9 * * 0-2")["weekdays"] == "1,2,0"  # as the form sends them back
     for cron in ("*/7 * * * *", "5/10 * * * *", "0 9 1 * 1", "0 9 * 1 *", "0 9 * * 5#2", "0 9 LW * *", "@yearly"):
         assert calendar_fields.from_cron(cron)["repeat"] == "cron", cron
 

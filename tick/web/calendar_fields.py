@@ -77,4 +77,4 @@ def _listed(text: str, choices: Mapping[str, str]) -> str | None:
     for item in text.upper().split(","):
         span = re.fullmatch("([0-9]{1,2})-([0-9]{1,2})", item)
         days += [str(day) for day in range(int(span[1]), int(span[2]) + 1)] or [item] if span else [item]
-    return ",".join(days) if {*days} <= choices.keys() else None
+    return ",".join(day for day in choices if day in days) if {*days} <= choices.keys() else None

@@ -25,7 +25,7 @@ def texts_of(task: Task, view: Mapping[str, Any]) -> dict[str, str]:
     for name in _OF_RECURRING:
         texts[name] = re.sub(r"^(\S{10}) (\d\d:\d\d)(?::00|(:\d\d))?$", r"\1T\2\3", texts.get(name, ""))
     texts |= calendar_fields.from_cron(task.cron) if task.cron else calendar_fields.DEFAULTS
-    return {name: _lines(text) for name, text in texts.items()}
+    return {name: _as_sent_back(text) for name, text in texts.items()}
 
 
 def texts_in(form: MultiDict[str, str]) -> dict[str, str]:
@@ -53,6 +53,11 @@ def names_in(text: str) -> tuple[str, ...]:
 
 def _lines(text: str) -> str:
     return re.sub(r"\r\n?", "\n", text)  # browsers send CRLF, which a shell would take for part of the command
+
+
+def _as_sent_back(text: str) -> str:
+    """A page cannot hold NUL or half a surrogate pair, and a field that had one must not pass for touched."""
+    return _lines(text).encode(errors="backslashreplace").decode().replace("\0", "\ufffd")
 
 
 def digests(texts: Mapping[str, str]) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """The form for new and edited tasks."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from flask import Blueprint, flash, redirect, request
@@ -13,7 +13,7 @@ from tick.errors import Conflict, Forbidden, Invalid, NotFound, TickError
 from tick.model import Task, TaskFilter
 from tick.registry import NEEDS_PERMISSION
 from tick.schedule.times import zone_names
-from tick.web import auth, calendar_fields, layout, option_fields, parameter_fields, task_form
+from tick.web import auth, calendar_fields, edit_conflicts, layout, option_fields, parameter_fields, task_form
 from tick.web.backend import admin, backend
 from tick.web.present import task_url
 from tick.web.task_form import TaskForm
@@ -72,8 +72,8 @@ def _answer(task: Task | None) -> ResponseReturnValue:
             flash(f"{saved.name} is {'saved' if task else 'added'}.", "ok")
             return redirect(task_url(saved.name), 303)
         except EditConflict as conflict:
-            form.errors |= _tell_of(conflict, current, form.texts)
-            _catch_up(carried, fresh, conflict.fields, form.errors)
+            form.errors |= edit_conflicts.messages(conflict, current, form.texts)
+            edit_conflicts.mark_as_seen(carried, fresh, conflict.fields, form.errors)
         except (Invalid, Conflict, Forbidden, NotFound) as error:
             form.errors[_field_at_fault(error, form.texts, is_new=task is None)] = str(error)
     page = layout.render(
@@ -89,37 +89,6 @@ def _answer(task: Task | None) -> ResponseReturnValue:
     return page, 400 if form.errors else 200
 
 
-def _tell_of(conflict: EditConflict, current: Mapping[str, str], typed: Mapping[str, str]) -> dict[str, str]:
-    """Says beside each field what someone else has made of it."""
-    errors = {
-        "": f"Someone else has changed {', '.join(conflict.fields)} too. Save again to put yours in place of theirs"
-    }
-    for path in conflict.fields:
-        name, *inner = path.split(".")
-        field = f"param.{inner[0]}" if inner and f"param.{inner[0]}" in typed else name
-        theirs = current.get(current["kind"] if name in SCHEDULES else field) or "empty"
-        errors[field] = f"Someone else has changed this since you opened the form. It is now: {theirs[:300]}"
-    return errors
-
-
-def _catch_up(carried: dict[str, Any], fresh: dict[str, Any], paths: Sequence[str], fields: Iterable[str]) -> None:
-    """Counts the other person's changes to these fields as seen, so that the next save replaces those and no others."""
-    seen, now = carried["seen"], fresh["seen"]
-    carried["shown"] |= {field: fresh["shown"].get(field) for field in fields if field}
-    for path in paths:
-        name, *inner = path.split(".")
-        if inner and isinstance(seen.get("params"), dict) and inner[0] in now["params"]:
-            seen["params"][inner[0]] = now["params"][inner[0]]
-        else:
-            names = SCHEDULES if name in SCHEDULES else ("action", "params") if name == "params" else (name,)
-            seen |= {name: now[name] for name in names if name in now}
-        told = ".".join([name, *inner[:1], ""])
-        seen["digests"] = {
-            key: now["digests"].get(key) if f"{key}.".startswith(told) else digest
-            for key, digest in seen.get("digests", {}).items()
-        }
-
-
 def _field_at_fault(error: TickError, typed: Mapping[str, str], is_new: bool) -> str:
     if isinstance(error, Conflict):
         return "name" if is_new else ""
@@ -127,7 +96,7 @@ def _field_at_fault(error: TickError, typed: Mapping[str, str], is_new: bool) ->
     if field == "params":  # a built-in action starts its complaint with the parameter's name
         name = getattr(error, "parameter", None) or str(error).removeprefix("params: ").partition(" ")[0]
         return f"param.{name}" if f"param.{name}" in typed else field
-    return field
+    return "" if field == "manual" else field  # that option has no field of its own
 
 
 def _preview(task: Task | None, given: dict[str, Any], errors: dict[str, str], seen: dict[str, Any]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from flask.typing import ResponseReturnValue
 from tick.errors import NotFound, RunsElsewhere
 from tick.model import Hold, Run, RunFilter, TaskFilter
 from tick.web import auth, backend, clock, layout, option_fields, redirects
-from tick.web.backend import admin, number
+from tick.web.backend import admin
 from tick.web.pages.schedule import table_rows
 from tick.web.present import run_url, sentence, task_url
 
@@ -96,7 +96,7 @@ def cancel() -> ResponseReturnValue:
     """Stops the run that the page showed, which `claim` names. A waiting one-off is withdrawn only after a question."""
     auth.require_change()
     if request.method == "POST" and "claim" in request.args:
-        admin().cancel(_name(), claim=number("claim", 0, high=2**63 - 1))
+        admin().cancel(_name(), claim=request.args.get("claim", 0, type=int))
         return _done(f"{_name()} is being stopped.")
     task = admin().task(_name())
     if request.method != "POST" or (task.one_off and not task.token and "confirmed" not in request.args):
