@@ -7,8 +7,22 @@ import argparse
 import os
 import platform
 import sys
+import time
 
-from benchmarks import idle, memory, pruning, throughput, web, wide, workers
+from benchmarks import (
+    enqueueing,
+    exactly_once,
+    idle,
+    memory,
+    mixed,
+    pruning,
+    recovery,
+    staying,
+    throughput,
+    web,
+    wide,
+    workers,
+)
 from benchmarks.harness import KINDS, WORK, Bench, NotDone, compile_sources, install_peers
 from benchmarks.report import HEADER
 from tests.support.servers import Missing, Servers
@@ -16,8 +30,19 @@ from tests.support.servers import Missing, Servers
 THREE = ("postgresql", "sqlite", "mariadb")
 # Each scenario, and the databases that it runs on unless --db names others.
 SCENARIOS = {
+    "mixed": (mixed.near, KINDS),
+    "mixed-far": (mixed.far, tuple(kind for kind in KINDS if kind != "sqlite")),
     "one-offs": (throughput.one_offs, ("postgresql", "sqlite")),
+    "actions": (throughput.many_actions, ("postgresql",)),
+    "async": (throughput.async_waits, ("postgresql",)),
+    "typed": (throughput.typed_parameters, ("postgresql",)),
+    "group": (throughput.group, ("postgresql",)),
     "cron": (throughput.cron, THREE),
+    "cron-functions": (throughput.cron_functions, ("postgresql",)),
+    "complete": (exactly_once.complete, ("postgresql",)),
+    "enqueue": (enqueueing.typed, ("postgresql", "sqlite")),
+    "stay": (staying.stay, KINDS),
+    "killed": (recovery.killed, ("postgresql",)),
     "idle": (idle.idle, THREE),
     "idle-large": (idle.idle_large, THREE),
     "commands": (workers.commands, ("postgresql", "sqlite")),
@@ -27,7 +52,7 @@ SCENARIOS = {
     "web": (web.web, KINDS),
     "wide": (wide.wide, KINDS),
 }
-WITH_PEERS = {"one-offs", "cron", "idle"}
+WITH_PEERS = {"one-offs", "actions", "async", "typed", "cron", "cron-functions", "complete", "idle"}
 
 
 def parse_arguments():
@@ -37,7 +62,18 @@ def parse_arguments():
     parser.add_argument("--scale", type=float, default=1, metavar="F", help="multiply every size; targets assume 1")
     parser.add_argument("--db", default="", metavar="KIND,...", help=", ".join(KINDS))
     parser.add_argument("--only-tick", action="store_true", help="neither install nor run the peers")
+    parser.add_argument(
+        "--vary",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE,...",
+        help=f"run the mixed day once for each value of {', '.join(mixed.Day._fields)}; `all` tries extremes of each",
+    )
     options = parser.parse_args()
+    try:
+        options.vary = mixed.variations(options.vary)
+    except ValueError as error:
+        parser.error(f"--vary: {error}")
     options.names = options.names or [name for name in SCENARIOS if name != "wide"]
     options.db = options.db.lower().replace(",", " ").split()
     for given, known in [(options.names, SCENARIOS), (options.db, KINDS)]:
@@ -58,16 +94,18 @@ def main():
     print(f"{machine}; medians of {options.repeat}, scale {options.scale:g}\n\n{HEADER}", flush=True)
     failures = []
     with Servers(durable=True) as servers:
-        bench = Bench(servers, options.repeat, options.scale, options.only_tick)
+        bench = Bench(servers, options.repeat, options.scale, options.only_tick, options.vary)
         for name in options.names:
             scenario, kinds = SCENARIOS[name]
             for kind in options.db or kinds:
+                began = time.monotonic()
                 try:
                     for row in scenario(bench, kind):
                         print(row, flush=True)
                 except (NotDone, Missing) as error:
                     print(f"| {name} | {kind} | **failed** | | | | |", flush=True)
                     failures.append(f"\n{name} on {kind}: {error}")
+                print(f"{name} on {kind} took {time.monotonic() - began:.0f} s", file=sys.stderr)
     sys.exit("\n".join(failures) or 0)
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
+from benchmarks.report import Row
 from tests.support.servers import Server, Servers, plain_engine
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -92,6 +93,7 @@ class Bench:
     repeat: int
     scale: float
     only_tick: bool
+    vary: tuple[dict[str, float], ...] = ({},)  # changes to the mixed day, one set for each time that it is run
 
     def sized(self, count):
         return max(1, round(count * self.scale))
@@ -107,15 +109,46 @@ class Bench:
                 stack.callback(server.drop_database, url)
             yield Place(kind, url, folder, server, plain_engine(url, poolclass=sa.NullPool))
 
-    def medians(self, contenders, rounds=1):
+    def turns(self, contenders, rounds=1):
         """Call each of `{name: function}` in turn, again and again, so that the machine's moods fall on all alike."""
-        turns = [{name: turn() for name, turn in contenders.items()} for _ in range(self.repeat * rounds)]
-        return {name: statistics.median(turn[name] for turn in turns) for name in contenders}
+        return [{name: turn() for name, turn in contenders.items()} for _ in range(self.repeat * rounds)]
+
+    def medians(self, contenders, rounds=1):
+        return _medians(self.turns(contenders, rounds))
+
+    def race(self, work, kind, ours, others, in_every_turn=False):
+        """Rows of rates. `others` maps a name to a function that measures, and the multiple that tick must reach."""
+        turns = self.turns({"tick": ours} | {name: turn for name, (turn, _) in others.items()})
+        rates = _medians(turns)
+        for name, (_, goal) in others.items():
+            lowest = min(turn["tick"] / turn[name] for turn in turns)
+            yield Row(
+                work, kind, "/s", rates["tick"], name, rates[name], goal, lowest=lowest, in_every_turn=in_every_turn
+            )
+        if not others:
+            yield Row(work, kind, "/s", rates["tick"])
+
+    def peers(self, peers):
+        return {} if self.only_tick else peers
+
+    def peer_rate(self, kind, peer, count, processes=1, **options):
+        with self.place(kind) as place:
+            peer_step(place, peer, "prepare", count, **options)
+            place.settle()
+            seconds = peer_step(place, peer, "work", count, processes, **options)
+            peer_step(place, peer, "check", count, **options)
+            expect(f"tasks that {peer} called", place.tally(), count)
+            return count / seconds
 
 
-def peer_step(place, peer, step, count, processes=1):
+def _medians(turns):
+    return {name: statistics.median(turn[name] for turn in turns) for name in turns[0]}
+
+
+def peer_step(place, peer, step, count, processes=1, **options):
     """Time one of a peer's steps: prepare, work or check."""
-    return place.time(*[[PEER_PYTHON, PEERS / f"run_{peer.lower()}.py", step, place.url, count]] * processes)
+    command = [PEER_PYTHON, PEERS / f"run_{peer.lower()}.py", step, place.url, count]
+    return place.time(*[command + [f"{name}={value}" for name, value in options.items()]] * processes)
 
 
 def install_peers():

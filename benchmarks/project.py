@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import py_compile
 import shutil
 import sys
 from datetime import UTC, datetime, timedelta
@@ -10,11 +11,13 @@ from datetime import UTC, datetime, timedelta
 import sqlalchemy as sa
 
 import tick
-from benchmarks.harness import PEERS, expect
+from benchmarks.harness import PEERS, NotDone, expect, finish
 
 TICK = (sys.executable, "-m", "tick")
 TIME = sa.DateTime(timezone=True)
-TASKS = sa.table("tick_task", *map(sa.column, ["name", "action", "params", "cron"]), sa.column("next_run_at", TIME))
+TASKS = sa.table(
+    "tick_task", *map(sa.column, ["name", "action", "params", "cron", "slot_local"]), sa.column("next_run_at", TIME)
+)
 CHUNK = 1000
 
 APP = """\
@@ -44,8 +47,8 @@ def distant_cron(number):
 
 
 class Project:
-    def __init__(self, place):
-        self.place = place
+    def __init__(self, place, **settings):
+        self.place, self._settings = place, settings
         shutil.copy(PEERS / "tally.py", place.folder)
         self.connect_to(place.url)
         self.declare(0)
@@ -55,14 +58,31 @@ class Project:
     def connect_to(self, url):
         self.url = url
         settings = {"database_url": url, "app": "tasks:app", "allow_commands": True, "timezone": "UTC"}
-        lines = [f"{name} = {json.dumps(value, ensure_ascii=False)}\n" for name, value in settings.items()]
+        lines = [
+            f"{name} = {json.dumps(value, ensure_ascii=False)}\n" for name, value in (settings | self._settings).items()
+        ]
         (self.place.folder / "tick.toml").write_text("".join(lines), encoding="utf-8")
 
     def declare(self, count):
         """Write the app, with `count` scheduled tasks that are not due."""
         task = '\n\n@app.task(cron="{}")\ndef declared_{}():\n    tally.count()\n'
-        tasks = [task.format(distant_cron(number), number) for number in range(count)]
-        (self.place.folder / "tasks.py").write_text(APP + "".join(tasks))
+        self.write_app("".join(task.format(distant_cron(number), number) for number in range(count)))
+
+    def write_app(self, source):
+        """Write the app with `source` at its end, and compile it, as an earlier tick would have."""
+        (self.place.folder / "tasks.py").write_text(APP + source)
+        py_compile.compile(self.place.folder / "tasks.py", doraise=True)
+
+    def python(self, code):
+        """Run code that has the app's names, in a process of its own, and return what it prints."""
+        return finish(self.place.start([sys.executable, "-c", f"from tasks import *\n{code}\napp.close()"]))
+
+    def move_slots(self, slots):
+        """Give declared tasks these next times, by name."""
+        update = TASKS.update().where(TASKS.c.name == sa.bindparam("task"))
+        with self.place.engine.begin() as connection:
+            rows = [{"task": name, "slot": slot} for name, slot in slots.items()]
+            connection.execute(update.values(next_run_at=sa.bindparam("slot", type_=TIME), slot_local=None), rows)
 
     def app(self):
         return contextlib.closing(tick.Tick(self.url, allow_commands=True, timezone="UTC"))
@@ -99,6 +119,21 @@ class Project:
 
         self._bulk_insert("tick_task", count, values)
 
+    def add_in_turn(self, count, actions, params):
+        """Due one-offs of noop_0, noop_1 and so on in turn. Each has its own number in place of `params`' %d."""
+        due = sa.literal(datetime.now(UTC) - timedelta(minutes=1), TIME)
+        before, numbered, after = params.partition("%d")
+
+        def values(number, start):
+            return {
+                "name": _named(number),
+                "action": sa.literal("noop_") + sa.cast(number % actions, sa.String),
+                "params": sa.literal(before) + sa.cast(number, sa.String) + after if numbered else sa.literal(params),
+                "next_run_at": due,
+            }
+
+        self._bulk_insert("tick_task", count, values)
+
     def add_history(self, count, age=timedelta()):
         """`count` runs of a thousand tasks, over the week that ended `age` ago."""
         end = datetime.now(UTC) - age
@@ -111,6 +146,23 @@ class Project:
             return varied | {name: sa.literal(value) for name, value in same.items()}
 
         self._bulk_insert("tick_run", count, values)
+
+    def rate_of_one_tick(self, count):
+        """Runs a second, of a tick that finds `count` one-offs. A slow one's budget may end before they do."""
+        self.place.settle()
+        seconds = self.tick("run")
+        if not (done := self.place.tally()):
+            raise NotDone(f"a tick ran none of {count:,} due tasks")
+        expect("runs that were ok", self.place.count("tick_run WHERE status = 'ok'"), done)
+        expect("tasks that ran", self.place.sql("SELECT count(DISTINCT task) FROM tick_run")[0][0], done)
+        expect("tasks left", self.place.count("tick_task"), count - done)
+        return done / seconds
+
+    def forget_runs(self):
+        with self.place.engine.begin() as connection:
+            connection.exec_driver_sql("DELETE FROM tick_run")
+        for file in self.place.folder.glob("*.tally"):
+            file.unlink()
 
     def expect_drained(self, count):
         expect("runs that were ok", self.place.count("tick_run WHERE status = 'ok'"), count)

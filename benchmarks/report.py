@@ -17,14 +17,19 @@ class Row:
     reference: float | None = None
     at_least: float | None = None
     at_most: float | None = None
+    lowest: float | None = None  # the lowest ratio of any one turn
+    in_every_turn: bool = False  # `at_least` bounds that, and not just the ratio of the medians
 
     def __str__(self):
         cells = [self.work, self.database, self._amount(self.value), "", "", "", ""]
         if self.reference:
             ratio = self.value / self.reference
             cells[3:5] = f"{self.against} {self._amount(self.reference)}", f"{ratio:.2f}x"
+            if self.lowest is not None:
+                cells[4] += f", lowest {self.lowest:.2f}x"
             if self.at_least is not None:
-                cells[5:] = f"at least {self.at_least:g}x", "met" if ratio >= self.at_least else "**missed**"
+                judged, when = (self.lowest, " in every turn") if self.in_every_turn else (ratio, "")
+                cells[5:] = f"at least {self.at_least:g}x{when}", "met" if judged >= self.at_least else "**missed**"
             if self.at_most is not None:
                 cells[5:] = f"at most {self.at_most:g}x", "met" if ratio <= self.at_most else "**missed**"
         return f"| {' | '.join(cells)} |"

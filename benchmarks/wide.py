@@ -124,11 +124,10 @@ def _reconciling(new_project, size):
     with new_project() as project:
         for work, count in [("all new", size), ("one more", size + 1), ("unchanged", size + 1)]:
             project.declare(count)
-            project.place.time([sys.executable, "-m", "py_compile", "tasks.py"])
             yield f"A tick, declarations {work}", "s", project.tick("run")
             expect("declared tasks", project.place.count("tick_task"), count)
         with project.place.engine.begin() as connection:
-            connection.exec_driver_sql("UPDATE tick_task SET next_run_at = '2020-01-01 00:00:00'")
+            connection.exec_driver_sql("UPDATE tick_task SET next_run_at = '2020-01-01 00:00:00', slot_local = NULL")
         yield "Due tasks, each with its own function", "/s", count / project.tick("run")
         expect("tasks that tick called", project.place.tally(), count)
 

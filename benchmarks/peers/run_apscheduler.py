@@ -12,6 +12,8 @@ from apscheduler.jobstores.sqlalchemy import SQLAlchemyJobStore
 from apscheduler.schedulers.blocking import BlockingScheduler
 
 step, url, count = sys.argv[1], sys.argv[2], int(sys.argv[3])
+own_functions = "functions=own" in sys.argv
+sys.path.append("")  # for the module of such functions
 url = url.replace("postgresql://", "postgresql+psycopg://").replace("mysql://", "mysql+pymysql://")
 store = SQLAlchemyJobStore(
     engine=sa.create_engine(url, isolation_level="AUTOCOMMIT", pool_reset_on_return=None, skip_autocommit_rollback=True)
@@ -38,8 +40,12 @@ if step == "prepare":
     if url.startswith("sqlite"):
         with store.engine.connect() as connection:
             connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+    if own_functions:
+        with open("functions.py", "w") as module:
+            module.writelines(["import tally\n", *(f"def daily_{n}():\n    tally.count()\n" for n in range(count))])
     for number, slot in enumerate(daily_slots(count)):
-        scheduler.add_job("tally:count", "cron", hour=slot.hour, minute=slot.minute, id=str(number), next_run_time=slot)
+        function = f"functions:daily_{number}" if own_functions else "tally:count"
+        scheduler.add_job(function, "cron", hour=slot.hour, minute=slot.minute, id=str(number), next_run_time=slot)
 elif step == "check":
     jobs = store.get_all_jobs()
     assert len(jobs) == count
