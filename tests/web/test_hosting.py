@@ -45,7 +45,8 @@ def test_cgi_answers_while_the_tick_goes_on_and_passes_it_nothing_of_the_request
 
 
 def test_an_app_that_fails_to_import_with_no_database_known_is_503(lite):
-    head, body, log = cgi(prepare(lite, "raise RuntimeError('bad deploy')", database_url=None), "/ping")
+    (prepare(lite, database_url=None).path / "tasks.py").write_text("raise RuntimeError('bad deploy')")
+    head, body, log = cgi(lite, "/ping")
     assert head.startswith("Status: 503") and "bad deploy" in log and "bad deploy" not in body
 
 

@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-import sys
 import sysconfig
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ from pathlib import Path
 
 from tick.config.accounts import own_account
 from tick.config.files import read_env_file
-from tick.config.program import program, python
+from tick.config.program import find_manage_py, import_folder, program, python
 from tick.config.settings import Settings, load_settings
 from tick.config.urls import home, mask_url
 from tick.model import AppSource
@@ -109,11 +108,9 @@ def _through_django(settings: Settings) -> Launch:
     exported = _exported(settings)
     names = [name for name in ("DJANGO_SETTINGS_MODULE", *_carried_settings(settings)) if name != "TICK_APP"]
     carried = {name: exported[name] for name in names if exported.get(name)} | _beside_settings(settings, exported)
-    project = _import_folder(exported.get("DJANGO_SETTINGS_MODULE")) or settings.folder
-    # Under a web server it is not the running script, but stands beside the package of settings, or one folder up.
-    scripts = (Path(os.path.abspath(sys.argv[0])), project / "manage.py", project.parent / "manage.py")
-    if script := next((path for path in scripts if path.name == "manage.py" and path.is_file()), None):
+    if script := find_manage_py():
         return _launch([python(), str(script), "tick"], script.parent, carried, {}, [])
+    project = import_folder(exported.get("DJANGO_SETTINGS_MODULE")) or settings.folder
     return _launch([python(), "-m", "django", "tick"], project, carried, {}, [])
 
 
@@ -157,15 +154,8 @@ def _beside_settings(settings: Settings, exported: Mapping[str, str], app_folder
 
 def _folder_to_add(settings: Settings) -> str | None:
     """The folder that the app was imported from, if cron's tick would not look there. Web servers add such folders."""
-    folder = _import_folder(settings.app)
+    folder = import_folder(settings.app)
     return None if folder in (None, settings.folder, Path(sysconfig.get_path("purelib"))) else str(folder)
-
-
-def _import_folder(name: str | None) -> Path | None:
-    """The entry of Python's path under which a module was found, if it has been imported."""
-    package = sys.modules.get(re.split("[.:]", name or "")[0])
-    path = next(iter(getattr(package, "__path__", ())), None) or getattr(package, "__file__", None)
-    return Path(os.path.abspath(path)).parent if path else None
 
 
 def _exported(settings: Settings) -> dict[str, str]:

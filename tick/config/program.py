@@ -1,6 +1,7 @@
 """The programs that start another Python, or another tick, of this installation."""
 
 import os
+import re
 import sys
 import sysconfig
 from pathlib import Path
@@ -22,3 +23,19 @@ def program() -> list[str]:
     script = Path(sysconfig.get_path("scripts"), "tick")
     # Without -P, a file in the home directory could stand in for any module.
     return [str(script)] if os.access(script, os.X_OK) else [python(), "-P", "-m", "tick"]
+
+
+def find_manage_py() -> Path | None:
+    """That of the Django project which this process has set up."""
+    scripts = [Path(os.path.abspath(sys.argv[0]))] if sys.argv else []
+    # Under a web server it is not the running script, but stands beside the package of settings, or one folder up.
+    if project := import_folder(os.environ.get("DJANGO_SETTINGS_MODULE")):
+        scripts += [project / "manage.py", project.parent / "manage.py"]
+    return next((path for path in scripts if path.name == "manage.py" and path.is_file()), None)
+
+
+def import_folder(name: str | None) -> Path | None:
+    """The entry of Python's path under which a module was found, if it has been imported."""
+    package = sys.modules.get(re.split("[.:]", name or "")[0])
+    path = next(iter(getattr(package, "__path__", ())), None) or getattr(package, "__file__", None)
+    return Path(os.path.abspath(path)).parent if path else None

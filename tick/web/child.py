@@ -5,7 +5,9 @@ import os
 import pkgutil
 import signal
 import sys
+from collections.abc import Callable
 from contextlib import closing, suppress
+from functools import partial
 from typing import Any
 
 from tick.app import Tick
@@ -14,6 +16,8 @@ from tick.loading import load_app
 from tick.model import AppSource
 
 _MOST_PROBLEMS = 5
+
+Request = dict[str, Any]
 
 
 def load_from_settings(**given: Any) -> Tick:
@@ -31,32 +35,31 @@ def _drop_server_state() -> None:
     os.umask(os.umask(0) or 0o022)
 
 
-def _answer(request: dict[str, Any], **message: object) -> None:
-    """Tells the server, through its pipe if it waits, or through the database if a later request will ask."""
+def carry_out(app: Tick, request: Request, answer: Callable[..., object]) -> None:
+    """Calls `answer` with a run's id when it begins, or with a tick's results when it ends."""
+    if request["verb"] == "run":
+        report = app.run(**request["options"])
+        problems = list(dict.fromkeys(filter(None, [app.import_error, *report.problems])))[:_MOST_PROBLEMS]
+        results = {"counts": report.counts, "problems": problems, "paused": report.paused}
+        _store_answer(app, request, results)
+        answer(**results)
+    else:
+        by_hand = app.admin.retry if request["verb"] == "retry" else app.admin.trigger
+        by_hand(request["subject"], on_start=lambda run: answer(run=run), **request["options"])
+
+
+def _store_answer(app: Tick, request: Request, results: dict[str, Any]) -> None:
+    """For a later request, which may come to another host."""
+    if "key" in request:
+        from tick.store import request_keys
+
+        request_keys.answer(app.open().db, request["key"], results)
+
+
+def _tell_server(request: Request, **message: object) -> None:
     if "pipe" in request:
         with suppress(OSError):  # the server may be gone, which is no reason to stop
             os.write(request["pipe"], json.dumps(message).encode() + b"\n")
-    elif "key" in request:
-        from tick.store import request_keys
-
-        if "error" in message:
-            message = {"counts": {}, "problems": [message["message"]], "paused": False}
-        with closing(Tick(request["database_url"])) as plain:  # the app itself may be what failed
-            request_keys.answer(plain.open().db, request["key"], message)
-
-
-def _serve(request: dict[str, Any]) -> None:
-    source = AppSource(request["loader"], request["arguments"], dict(os.environ), list(sys.path))
-    app: Tick = pkgutil.resolve_name(source.loader)(**source.arguments)
-    app.source = app.source or source
-    with closing(app):
-        if request["verb"] == "run":
-            report = app.run(**request["options"])
-            problems = list(dict.fromkeys(filter(None, [app.import_error, *report.problems])))[:_MOST_PROBLEMS]
-            _answer(request, counts=report.counts, problems=problems, paused=report.paused)
-        else:
-            by_hand = app.admin.retry if request["verb"] == "retry" else app.admin.trigger
-            by_hand(request["subject"], on_start=lambda run: _answer(request, run=run), **request["options"])
 
 
 def main() -> None:
@@ -64,12 +67,18 @@ def main() -> None:
     request = json.load(sys.stdin)
     if "pipe" in request:
         os.set_inheritable(request["pipe"], False)
+    source = AppSource(request["loader"], request["arguments"], dict(os.environ), list(sys.path), os.getcwd())
     try:
-        _serve(request)
-    except TickError as error:
-        _answer(request, error=type(error).__name__, message=str(error))
-    except Exception as error:  # its text, unlike that of tick's own errors, may hold a secret
-        _answer(request, error="Unavailable", message=f"the process that runs tasks failed with {type(error).__name__}")
+        with closing(pkgutil.resolve_name(source.loader)(**source.arguments)) as app:
+            app.source = app.source or source
+            carry_out(app, request, partial(_tell_server, request))
+    except Exception as error:
+        # The text of an error that is not tick's own may hold a secret.
+        name = type(error).__name__
+        message = str(error) if isinstance(error, TickError) else f"the process that runs tasks failed with {name}"
+        _tell_server(request, error=name, message=message)
+        with closing(Tick(request["database_url"])) as plain:  # the app itself may be what failed
+            _store_answer(plain, request, {"counts": {}, "problems": [message], "paused": False})
 
 
 if __name__ == "__main__":

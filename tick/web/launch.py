@@ -13,10 +13,12 @@ from typing import Any
 from flask import current_app
 
 from tick import errors, loading
+from tick.app import Tick
 from tick.config.program import python
 from tick.config.settings import Settings
 from tick.errors import Unavailable
 from tick.model import AppSource
+from tick.web import child
 
 WAIT_BUDGET = 10.0
 LONGEST_WAIT = 25.0
@@ -27,8 +29,9 @@ _OF_THE_REQUEST = re.compile(r"(HTTP|REQUEST|REDIRECT|CONTENT|SCRIPT|REMOTE|AUTH
 
 def start_tick(settings: Settings, trigger: str, key: str | None = None) -> None:
     """With the `key` of a request, the tick runs what is due just once, and stores how it ended under that key."""
-    reply_to = {"key": key, "database_url": settings.database_url} if key else {}
-    _spawn(settings, {"verb": "run", "options": {"trigger": trigger, "once": bool(key)}} | reply_to)
+    inline = _app().open().inline
+    request = {"verb": "run", "options": {"trigger": trigger, "once": inline or bool(key)}}
+    (_ask if inline else _spawn)(settings, request | ({"key": key} if key else {}))
 
 
 def await_tick(settings: Settings) -> dict[str, int] | None:
@@ -57,8 +60,12 @@ def start_run(settings: Settings, verb: str, subject: str | int, **options: Any)
     return int(answer["run"])
 
 
-def _ask(settings: Settings, request: dict[str, Any]) -> dict[str, Any] | None:
+def _ask(settings: Settings, request: child.Request) -> dict[str, Any] | None:
     """The process's first answer. It is empty if the process ended without one, and None if none came in time."""
+    if _app().open().inline:  # a user's test, in which no process may start
+        answer: dict[str, Any] = {}
+        child.carry_out(_app(), request, answer.update)
+        return answer
     reading, writing = os.pipe()
     with open(reading, "rb") as pipe, selectors.DefaultSelector() as selector:
         try:
@@ -69,14 +76,14 @@ def _ask(settings: Settings, request: dict[str, Any]) -> dict[str, Any] | None:
         return dict(json.loads(pipe.readline() or "{}")) if selector.select(LONGEST_WAIT) else None
 
 
-def _spawn(settings: Settings, request: dict[str, Any], *descriptors: int) -> None:
+def _spawn(settings: Settings, request: child.Request, *descriptors: int) -> None:
     source = _source(settings)
     is_cgi = "GATEWAY_INTERFACE" in source.environ
     environment = {key: value for key, value in source.environ.items() if not (is_cgi and _OF_THE_REQUEST.match(key))}
     try:
         process = subprocess.Popen(
             [python(), "-P", "-m", "tick.web.child"],
-            cwd=settings.folder,
+            cwd=source.folder or settings.folder,
             env=environment | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, source.path))},
             stdin=subprocess.PIPE,  # the request may hold a database's password, and `ps` shows arguments
             stdout=subprocess.DEVNULL,
@@ -88,13 +95,19 @@ def _spawn(settings: Settings, request: dict[str, Any], *descriptors: int) -> No
         raise Unavailable(f"no process could be started: {error}") from error
     assert process.stdin
     with suppress(BrokenPipeError), process.stdin as stdin:
-        stdin.write(json.dumps(request | {"loader": source.loader, "arguments": dict(source.arguments)}).encode())
+        of_app = {"loader": source.loader, "arguments": dict(source.arguments), "database_url": settings.database_url}
+        stdin.write(json.dumps(request | of_app).encode())
     threading.Thread(target=process.wait, daemon=True).start()
+
+
+def _app() -> Tick:
+    app: Tick = current_app.extensions["tick"].app
+    return app
 
 
 def _source(settings: Settings) -> AppSource:
     """How the new process finds the app that is being served."""
-    source: AppSource | None = current_app.extensions["tick"].app.source
+    source = _app().source
     if source and source.loader.partition(":")[0] != loading.__name__:
         return source
     # An app that the settings name may have been mended or broken since the server started, so the process tries it
