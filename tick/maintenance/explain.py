@@ -35,10 +35,8 @@ def explain(context: Context, task: Task) -> str:
         return "Everything is paused."
     if standing == "template":
         return "Each host that ticks runs a copy of its own."
-    if standing == "waiting":
-        parents = health.named(context.db, dependencies.parents_of(task))
-        if awaited := dependencies.awaited(task, parents):
-            return f"It waits for {' and '.join(awaited)} to succeed."
+    if standing == "waiting" and (awaited := dependencies.waits_for(context, task)):
+        return f"It waits for {' and '.join(awaited)} to succeed."
     if task.next_run_at and task.next_run_at > seen.now:
         what = "Its next attempt is" if standing == "retrying" else "It is due"
         return f"{what} in {rough_duration((task.next_run_at - seen.now).total_seconds())}."

@@ -9,8 +9,8 @@ from tick.errors import Invalid
 from tick.maintenance.findings import Finding, Snapshot, count
 from tick.model import Hold, Problem, Spec, Task
 from tick.registry import BUILT_IN
-from tick.schedule import slots
-from tick.store import health
+from tick.schedule.series import following
+from tick.store import health, plain_tasks
 from tick.tasks import dependencies
 from tick.tasks.context import Context
 
@@ -31,8 +31,8 @@ def period(spec: Spec, now: datetime) -> float:
     if not spec.cron:
         return spec.every or math.inf
     bare = Spec(cron=spec.cron, timezone=spec.timezone)
-    first = slots.following(bare, now, now)
-    return (slots.following(bare, first, first) - first).total_seconds()
+    first = following(bare, now, now)
+    return (following(bare, first, first) - first).total_seconds()
 
 
 def of_declarations(seen: Snapshot) -> Iterator[Finding]:
@@ -47,7 +47,7 @@ def _about(task: Task, kind: str, message: str, *, serious: bool = True) -> Prob
 
 def of_tasks(context: Context, seen: Snapshot) -> Iterator[Finding]:
     troubled = health.troubled(context.db, SETTLED)
-    parents = health.named(context.db, {name for task in troubled for name in dependencies.parents_of(task)})
+    parents = plain_tasks.named(context.db, {name for task in troubled for name in dependencies.parents_of(task)})
     for task in troubled:
         if template := _HELD.get(task.hold):
             yield Finding(_about(task, str(task.hold), template.format(task.name, task.problem)), alert=True)

@@ -5,19 +5,14 @@ Every tick with alerts asks them, so they are plain SQL. None reads parameters, 
 
 from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tick.model import FAILURES, Hold, Host, Task
-from tick.store import idle_check
+from tick.store import idle_check, plain_tasks
 from tick.store.database import Tx, plain_reading
 from tick.store.lanes import RECURRING_LANES, Lane
 
-_TIMES = ("next_run_at", "slot_at", "held_since", "last_run_at", "last_success_at", "last_slot_at", "claimed_at")
-_TIME_PLACES = [Task._fields.index(name) for name in _TIMES]
-_LARGE = ("params", "declared", "checkpoints", "description")
-_COLUMNS = ", ".join("NULL" if name in _LARGE else name for name in Task._fields)
 _RECURRING = f"lane BETWEEN {Lane.SUSPECT:d} AND {RECURRING_LANES[-1]:d}"
-_MOST_VALUES = 500
 
 
 class Backlog(NamedTuple):
@@ -45,25 +40,8 @@ def _by_lane(tx: Tx) -> str:
     return f"tick_task{tx.dialect.indexed_by('tick_task_due')}"
 
 
-def _tasks(tx: Tx, condition: str, *values: Any) -> list[Task]:
-    """Tasks without their large columns."""
-    found = []
-    for row in map(list, tx.sql(f"SELECT {_COLUMNS} FROM tick_task WHERE {condition}", *values)):
-        for place in _TIME_PLACES:
-            row[place] = tx.time(row[place])
-        found.append(Task._make(row))
-    return found
-
-
-def _tasks_by(tx: Tx, column: str, values: Sequence[Any]) -> dict[Any, Task]:
-    chunks = (values[at : at + _MOST_VALUES] for at in range(0, len(values), _MOST_VALUES))
-    found = (task for chunk in chunks for task in _tasks(tx, f"{column} IN ({', '.join('?' * len(chunk))})", *chunk))
-    return {getattr(task, column): task for task in found}
-
-
-@plain_reading
-def named(tx: Tx, names: Collection[str]) -> dict[str, Task]:
-    return _tasks_by(tx, "name", list(names))
+def _by_id(tx: Tx, ids: Sequence[int]) -> dict[int, Task]:
+    return {task.id: task for task in plain_tasks.having(tx, "id", ids)}
 
 
 @plain_reading
@@ -81,12 +59,12 @@ def troubled(tx: Tx, latest_outcomes: int) -> list[Task]:
     """Tasks that are held for a fault, wait for others or run, or that recur and failed in their latest outcomes."""
     failed = f"(streak > 0 OR (recent & {2**latest_outcomes - 1:d}) <> 0)"
     held = _quoted([Hold.INVALID, Hold.GIVEN_UP, Hold.SET_ASIDE, Hold.WAITING])
-    found = _tasks(tx, f"hold IN ({held})")
-    found += _tasks(tx, f"hold IN ({_quoted([Hold.ENDED, Hold.MANUAL])}) AND {failed}")
-    found += _tasks(tx, f"{_RECURRING} AND (token IS NOT NULL OR {failed})")
+    found = plain_tasks.where(tx, f"hold IN ({held})")
+    found += plain_tasks.where(tx, f"hold IN ({_quoted([Hold.ENDED, Hold.MANUAL])}) AND {failed}")
+    found += plain_tasks.where(tx, f"{_RECURRING} AND (token IS NOT NULL OR {failed})")
     # No index holds claims, so history leads to the other tasks that are running.
     running = tx.sql("SELECT DISTINCT task_id FROM tick_run WHERE status = 'running' AND task_id IS NOT NULL")
-    found += _tasks_by(tx, "id", [id for (id,) in running]).values()
+    found += _by_id(tx, [id for (id,) in running]).values()
     return sorted({task.id: task for task in found}.values(), key=lambda task: task.id)
 
 
@@ -104,7 +82,7 @@ def backlogs(tx: Tx, due_by: datetime, most_named: int, actions: Collection[str]
     if len(tx.sql(f"SELECT 1 {due} AND {_RECURRING} LIMIT {most_named + 1:d}", *values)) <= most_named:
         alike += f", CASE WHEN {_RECURRING} THEN id END"
     groups = tx.sql(f"SELECT COUNT(*), MIN(next_run_at), MIN(id) {due} GROUP BY {alike} ORDER BY 2, 3", *values)
-    examples = _tasks_by(tx, "id", [id for _, _, id in groups])
+    examples = _by_id(tx, [id for _, _, id in groups])
     return [Backlog(size, tx.time(since), examples[id]) for size, since, id in groups if id in examples]
 
 
@@ -127,7 +105,7 @@ def failures(tx: Tx, recent_since: datetime) -> list[Failures]:
     example = "COALESCE(MAX(CASE WHEN held_since >= ? THEN id END), MAX(id))"
     query = f"SELECT {counts}, {example} FROM tick_task WHERE hold = '{Hold.FAILED}' GROUP BY action"
     groups = tx.sql(query, recent_since, recent_since)
-    examples = _tasks_by(tx, "id", [id for *_, id in groups])
+    examples = _by_id(tx, [id for *_, id in groups])
     return [Failures(total, recent, tx.time(at), examples[id]) for total, recent, at, id in groups if id in examples]
 
 
