@@ -32,7 +32,7 @@ def run_tick(
     inline: bool = False,
     on_progress: Callable[[Report], object] | None = None,
 ) -> Report:
-    db = context.db
+    db, inline = context.db, inline or context.inline
     host, synced, suppliers = reconcile.check_in_and_sync(context, trigger)
     with Shift(context, trigger, inline=inline) as shift:
         if shift.observers:

@@ -28,7 +28,7 @@ def run_now(
 ) -> Run:
     """Returns the finished run. `on_start` is given its id as soon as history shows it."""
     db = context.db
-    with Shift(context, trigger, inline=inline) as shift:
+    with Shift(context, trigger, inline=inline or context.inline) as shift:
         dispatcher = Dispatcher(shift, on_output, patience=db.patience)
         spec = context.policy(task)
         owner = shift.owner(spec.lease)
