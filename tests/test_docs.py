@@ -9,11 +9,11 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-import sqlalchemy as sa
 
 from tests.conftest import opened
 from tests.importers.test_import_fastway import fill
 from tests.support import crontabs
+from tests.support.django_settings import database_settings
 from tests.support.manual import ROOT, blocks, local, run
 from tests.support.peers import web_server
 from tests.support.site import tool
@@ -48,6 +48,20 @@ def test_the_readmes_first_task_and_app_run():
     Path("jobs.py").write_text(blocks("README.md", "python")[0])
     Path("tick.toml").write_text(blocks("README.md", "toml")[0])
     assert run("tick", "sync", "--database-url", "jobs.db") == "registered: backup, prune_sessions\n"
+
+
+def test_the_testing_guides_example_passes():
+    for name, source in zip(("jobs.py", "test_jobs.py"), blocks("docs/testing.md", "python"), strict=True):
+        Path(name).write_text(source)
+    assert "3 passed" in run(sys.executable, "-m", "pytest", "-q", env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"})
+
+
+def test_the_django_guide_quotes_the_shop():
+    shop = {
+        line.strip() for file in (ROOT / "docs/examples/shop").rglob("*.py") for line in file.read_text().split("\n")
+    }
+    quoted = [block for block in blocks("docs/django.md", "python") if re.search(r"\border\b", block)]
+    assert len(quoted) == 3 and {line.strip() for block in quoted for line in block.split("\n")} <= shop
 
 
 def test_the_example_settings_load():
@@ -95,10 +109,7 @@ def test_links_lead_somewhere(page):
 @pytest.mark.databases("sqlite", "postgresql")
 @pytest.mark.parametrize("at_import", [False, True])
 def test_the_django_recipe(site, at_import):
-    url = sa.make_url(site.database.url)
-    settings = {"ENGINE": f"django.db.backends.{'sqlite3' if site.database.kind == 'sqlite' else 'postgresql'}"}
-    settings |= {"NAME": url.database, "HOST": url.host, "PORT": url.port, "USER": url.username}
-    settings |= {"PASSWORD": url.password, "CONN_MAX_AGE": 60, "CONN_HEALTH_CHECKS": True}
+    settings = database_settings(site.database.url) | {"CONN_MAX_AGE": 60, "CONN_HEALTH_CHECKS": True}
     (site.path / "shop").mkdir()
     installed = ["django.contrib.auth", "django.contrib.contenttypes"]
     (site.path / "shop/settings.py").write_text(f"DATABASES = {{'default': {settings}}}\nINSTALLED_APPS = {installed}")
