@@ -67,11 +67,13 @@ class Shop:
 
 
 def django_tasks(bench, kind):
-    counts = {"tick": bench.sized(20_000)} | ({} if bench.only_tick else {PEER: bench.sized(4000)})
-    rates = bench.medians({name: partial(_run_rate, bench, kind, name, count) for name, count in counts.items()})
-    yield Row(f"{counts['tick']:,} Django tasks", kind, "/s", rates["tick"], PEER, rates.get(PEER), at_least=10)
-    rates = bench.medians({name: partial(_enqueue_rate, bench, kind, name, bench.sized(4000)) for name in counts})
-    yield Row("Enqueueing Django tasks one by one", kind, "/s", rates["tick"], PEER, rates.get(PEER), at_least=1)
+    many, few = bench.sized(20_000), bench.sized(4000)
+    for work, rate, count, goal in [
+        (f"{many:,} Django tasks", _run_rate, many, 10),
+        ("Enqueueing Django tasks one by one", _enqueue_rate, few, 1),
+    ]:
+        peers = bench.peers({PEER: (partial(rate, bench, kind, PEER, few), goal)})
+        yield from bench.race(work, kind, partial(rate, bench, kind, "tick", count), peers)
 
 
 def _run_rate(bench, kind, contender, count):

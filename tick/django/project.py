@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from django.apps import apps
-from django.conf import settings as django_settings
 from django.db import connections
 from django.utils.connection import ConnectionProxy
 from django.utils.module_loading import module_has_submodule
 
 from tick.app import Tick
+from tick.config.program import find_manage_py
 from tick.config.settings import Settings, load_settings
 from tick.config.urls import normalise_url
 from tick.django import settings, test_mode
@@ -121,8 +121,9 @@ class Project(Tick):
         if self._settings is None:
             values = settings.given() | self._overrides | {"app": IMPORT_NAME}
             values["database_url"] = values.get("database_url") or settings.database_url()
-            self._settings = load_settings(self._config, **values)
-            self._shares_database = self._settings.database_url == _url_of_django()
+            loaded = load_settings(self._config, **values)
+            self._shares_database = loaded.database_url == _url_of_django()
+            self._settings = loaded
         return self._settings
 
     def forget_settings(self, setting: str, **_: Any) -> None:
@@ -132,9 +133,20 @@ class Project(Tick):
 
     def _default_connection(self) -> Any:
         """Django's own, so that a call inside `atomic()` commits or rolls back with it."""
-        if self.simulation or test_mode.is_on():
-            return ConnectionProxy(connections, settings.alias())
-        return ConnectionProxy(connections, settings.alias()) if self.settings and self._shares_database else None
+        if self.simulation:
+            from tick.store.database import Database
+
+            shared = type(self.simulation.db) is not Database  # A plain one is a database that the test has named.
+        else:
+            shared = test_mode.is_on() or (self.settings and self._shares_database)
+        return ConnectionProxy(connections, settings.alias()) if shared else None
+
+    def _open_for(self, connection: Any) -> "Context":
+        opened = self._context
+        context = super()._open_for(connection)
+        if connection is not None and self._context is not opened:
+            context.db.close()  # A web process that only enqueues has no further use for a connection of tick's own.
+        return context
 
     def _around_run(self) -> Any:
         if self.simulation or test_mode.is_on():
@@ -146,6 +158,7 @@ class Project(Tick):
     def _test_context(self) -> "Context | None":
         if self.simulation or not test_mode.is_on():
             return self.simulation
+        test_mode.connection(settings.alias())  # This raises unless there is a test database.
         if self._in_tests is None:
             from tick.django import testing
 
@@ -191,16 +204,9 @@ def source(**given: Any) -> AppSource:
     """How another process comes by this project, with these settings laid over its own."""
     arguments = {name: str(value) for name, value in given.items() if value is not None}
     path = [os.path.abspath(folder) for folder in sys.path]
-    return AppSource("tick.django.loading:load", arguments | {"manage_py": _manage_py()}, dict(os.environ), path)
-
-
-def _manage_py() -> str | None:
-    """The one that started this process, or else the one above the settings module."""
-    module = sys.modules.get(django_settings.SETTINGS_MODULE or "")
-    above = Path(getattr(module, "__file__", None) or "/").absolute().parents
-    started = [Path(sys.argv[0]).absolute()] if sys.argv and Path(sys.argv[0]).name == "manage.py" else []
-    candidates = [*started, *(folder / "manage.py" for folder in above[:4])]
-    return next((os.path.abspath(file) for file in candidates if os.path.isfile(file)), None)
+    if manage_py := find_manage_py():
+        arguments["manage_py"] = str(manage_py)
+    return AppSource("tick.django.loading:load", arguments, dict(os.environ), path)
 
 
 app = Project()

@@ -9,7 +9,8 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
 from django.conf import settings
-from django.tasks.base import Task, TaskError, TaskResult, TaskResultStatus
+from django.tasks import base
+from django.tasks.base import Task, TaskError, TaskResultStatus
 from django.utils import timezone
 
 from tick.django.project import app
@@ -25,6 +26,17 @@ CALL = "django.tasks"
 
 _CHANGEABLE = ("priority", "queue_name", "backend")
 _WITHOUT_EXCEPTION = {Status.TIMEOUT: "builtins.TimeoutError", Status.LOST: "tick.errors.ClaimLost"}
+
+
+class TaskResult(base.TaskResult):
+    __slots__ = ()
+
+    @property
+    def return_value(self) -> Any:
+        value = super().return_value
+        if isinstance(value, dict) and value.keys() == {"too_large", "bytes"}:
+            raise ValueError(f"the return value was too large to keep ({value['bytes']:,} bytes); return an id instead")
+        return value
 
 
 class Call(NamedTuple):
