@@ -1,5 +1,6 @@
 """The backend for django.tasks. Each of Django's tasks is one of tick's actions, named by its module path."""
 
+import inspect
 import json
 import logging
 import sys
@@ -50,9 +51,14 @@ def register(task: base.Task, options: Mapping[str, Any]) -> None:
     values = {"priority": int(task.priority) or None, **options}
     if any(options.get(kind) for kind in task_options.SCHEDULES):
         values = task.get_backend().queue_options(task.queue_name) | values
+        try:
+            inspect.signature(task.func).bind(*["context"] * task.takes_context, **options.get("params") or {})
+        except TypeError as error:
+            raise InvalidTask(f"{name} has a schedule, which gives it no arguments but params: {error}") from None
     try:
         if known:  # Its module was reloaded.
-            app.actions.pop(name, None), app.declarations.pop(name, None)
+            app.actions.pop(name, None)
+            app.declarations.pop(name, None)
         app.task(name=name, **values)(running.action_for(task))
     except Invalid as error:
         raise InvalidTask(f"{name}: {error}") from None

@@ -44,10 +44,10 @@ def _imports() -> Iterator[CheckMessage]:
 def _declarations() -> Iterator[CheckMessage]:
     for name in sorted(app.actions.keys() | app.declarations.keys()):
         try:
-            values = app.declarations.get(name) or app.actions[name].options
-            spec = options.check(options.clean({key: value for key, value in values.items() if key != "params"}))
+            given = app.declarations.get(name) or app.actions[name].options
+            spec = options.check(app.clean({key: value for key, value in given.items() if key in options.OPTIONS}))
             if name in app.declarations and spec.action in app.actions:
-                app.actions[spec.action].check(app.clean(values).get("params"))
+                app.actions[spec.action].check(spec.params, stored=True)
         except TickError as error:
             yield Error(f"The task {name} cannot run: {error}", id="tick.E003")
     for command in sorted(app.management_commands - get_commands().keys()):

@@ -24,6 +24,7 @@ TASKS: dict[str, Task] = {}
 CALL = "django.tasks"
 """Keyword arguments are a row's parameters. All else about the call is under this key, which no keyword can be."""
 
+_FOR_AN_OPERATOR = (Hold.FAILED, Hold.GIVEN_UP, Hold.SET_ASIDE, Hold.INVALID)
 _CHANGEABLE = ("priority", "queue_name", "backend")
 _WITHOUT_EXCEPTION = {Status.TIMEOUT: "builtins.TimeoutError", Status.LOST: "tick.errors.ClaimLost"}
 
@@ -34,7 +35,7 @@ class TaskResult(base.TaskResult):
     @property
     def return_value(self) -> Any:
         value = super().return_value
-        if isinstance(value, dict) and value.keys() == {"too_large", "bytes"}:
+        if isinstance(value, dict) and value.get("too_large") is True and "bytes" in value:
             raise ValueError(f"the return value was too large to keep ({value['bytes']:,} bytes); return an id instead")
         return value
 
@@ -132,7 +133,9 @@ def _status(found: task_history.History) -> TaskResultStatus:
     last = found.attempts[-1] if found.attempts else None
     if last and last.status == Status.RUNNING:
         return TaskResultStatus.RUNNING
-    if not last or (found.waiting and found.hold not in (Hold.FAILED, Hold.GIVEN_UP, Hold.REMOVED)):
-        return TaskResultStatus.FAILED if found.hold == Hold.FAILED else TaskResultStatus.READY
+    if found.hold in _FOR_AN_OPERATOR:
+        return TaskResultStatus.FAILED
+    if not last or found.waiting:
+        return TaskResultStatus.READY
     done = last.status == Status.OK or (last.status == Status.SKIPPED and not last.retry_at)
     return TaskResultStatus.SUCCESSFUL if done else TaskResultStatus.FAILED
