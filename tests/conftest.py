@@ -16,7 +16,7 @@ from tests.support.servers import Missing, Server, Servers, plain_engine
 from tests.support.site import Site
 
 USUAL_KINDS = ("sqlite", "postgresql", "mariadb", "myisam", "mysql")
-KINDS = (*USUAL_KINDS, "mysql57", "pgbouncer", "aria")
+KINDS = (*USUAL_KINDS, "mysql57", "pgbouncer", "aria", "standby", "galera")
 MARIADB_ENGINES = {"myisam": "MyISAM", "aria": "Aria"}
 SHARED = pytest.StashKey()
 

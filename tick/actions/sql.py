@@ -25,7 +25,8 @@ def run(
     statements, count = [sql] if isinstance(sql, str) else sql, 0
     try:
         with sessions.session(_url(db, database), sessions.label_of(db, current().task)) as session:
-            for statement in session.dialect.in_one_transaction(statements) if transaction else statements:
+            arrange = session.dialect.in_one_transaction if transaction else session.dialect.one_by_one
+            for statement in arrange(statements):
                 answer = session.execute(statement, values, ROWS_SHOWN)
                 count += answer.changed
                 for row in answer.rows:

@@ -235,6 +235,10 @@ class Dialect(str, ABC):
         """The statements, with one that begins their transaction."""
         return ["BEGIN", *statements]
 
+    def one_by_one(self, statements: Sequence[str]) -> list[str]:
+        """The statements, such that each is committed when it ends."""
+        return list(statements)
+
     def label_session(self, connection: Any, label: str) -> None:
         """Labels a connection on the server, once any other with that label has been ended there."""
         return

@@ -185,6 +185,12 @@ class MySQL(Dialect):
         """Unlike BEGIN, this begins another transaction after a statement that commits by itself, as DDL does."""
         return ["SET autocommit = 0", *statements]
 
+    def one_by_one(self, statements: Sequence[str]) -> list[str]:
+        """In autocommit mode, a write can commit after its client has gone, and even after KILL."""
+        if not all(re.match(r"(?i)\s*(INSERT|REPLACE|UPDATE|DELETE|WITH|SELECT)\b", each) for each in statements):
+            return list(statements)  # A procedure, or a script with its own BEGIN, relies on that mode.
+        return self.in_one_transaction([each for statement in statements for each in (statement, "COMMIT")])
+
     def label_session(self, connection: Any, label: str) -> None:
         with suppress(connection.NotSupportedError):  # Some releases of Galera have no named locks.
             while not connection.rows("SELECT GET_LOCK(CONCAT(%s, MD5(COALESCE(DATABASE(), ''))), 0)", label)[0][0]:
