@@ -37,6 +37,11 @@ class Database:
             result = connection.execute(sa.text(text), params)
             return result.all() if result.returns_rows else []
 
+    def script(self, text):
+        """Run the output of `tick schema`."""
+        for statement in filter(str.strip, text.split(";\n")):
+            self.sql(statement)
+
 
 class SharedServers(Servers):
     """The run's servers. They belong to pytest's main process, which outlives the workers that ask for them."""

@@ -50,7 +50,8 @@ def test_the_statement_of_a_killed_worker_is_ended_before_the_retry(site, databa
 
         def execute(self, statement, *rest, execute=Session.execute):
             note(os.getpid())
-            return execute(self, statement if current().attempt == 1 else "INSERT INTO things VALUES (2)", *rest)
+            retried = current().attempt > 1 and statement.startswith("INSERT")
+            return execute(self, "INSERT INTO things VALUES (2)" if retried else statement, *rest)
 
         Session.execute = execute
         params = {{"sql": {ENDLESS[database.engine.name]!r}, "transaction": False}}

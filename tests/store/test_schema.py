@@ -1,6 +1,5 @@
 """Creating and migrating the tables."""
 
-import sqlite3
 from contextlib import closing
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from tick.store import opening, schema, tables
 def test_schema_sql_is_what_the_tables_generate():
     assert (Path(__file__).parents[2] / "schema.sql").read_text() == schema.ddl("postgresql")
     assert len(schema.MIGRATIONS) == opening.VERSION
+    assert {name: tables.version_of(table) for name, table in tables.metadata.tables.items()} == opening.TABLES
 
 
 def test_the_records_have_the_columns_of_their_tables():
@@ -24,13 +24,7 @@ def test_the_records_have_the_columns_of_their_tables():
 
 @pytest.mark.databases("sqlite", "postgresql", "mariadb", "mysql", "mysql57")
 def test_the_printed_schema_makes_a_working_database(app, database):
-    script = schema.ddl(database.kind.removesuffix("57"))
-    if database.kind == "sqlite":
-        with closing(sqlite3.connect(database.engine.url.database)) as connection:
-            connection.executescript(script)
-    else:
-        for statement in script.split(";\n")[:-1]:
-            database.sql(statement)
+    database.script(schema.ddl(database.engine.name))
     app.enqueue("command", {"command": "true"})
     assert app.run().counts == {"ok": 1}
 

@@ -46,7 +46,7 @@ def test_no_write_waits_for_a_row_that_it_does_not_name(app, database, count):
 
         def work(tx):
             named = tx.among(task.c.id, ids)
-            assert len(tx.rows(sa.select(task.c.id, task.c.version).where(named).with_for_update())) == count
+            assert len(tx.rows(sa.select(task.c.id).where(named).with_for_update())) == count
             assert tx.count(task.update().where(named, task.c.hold.is_(None)).values(token="mine")) == count
             assert bulk.update_tasks(tx, [(row, {"attempts": row.id}) for row in tasks.by_ids(tx, ids)])
             rows = tasks.by_ids(tx, ids)

@@ -15,7 +15,7 @@ from tick.importers.errors import refuse_if_any
 from tick.model import Changes, Run, Status, Task, Values
 from tick.registry import BUILT_IN
 from tick.schedule.cron import Cron
-from tick.schedule.slots import INSTANT
+from tick.schedule.series import INSTANT
 from tick.store import idle_check, meta, runs, tasks
 from tick.store.database import Tx, writing
 from tick.tasks import rows
