@@ -59,13 +59,12 @@ def test_a_mask_is_never_stored(app):
     assert [json.loads(task.params) for task in admin.tasks()] == [REQUEST]
 
 
-@pytest.mark.parametrize("mode", ["paused", "disabled"])
-def test_a_reset_does_not_switch_a_task_on(app, mode):
+def test_a_reset_leaves_a_disabled_task_disabled(app):
     app.task(name="t", cron="@daily", retries=1)(lambda: None)
     app.admin.sync()
-    app.admin.edit("t", {"mode": mode, "retries": 5})
+    app.admin.edit("t", {"mode": "disabled", "retries": 5})
     view = app.admin.view(app.admin.reset("t"))
-    assert (view["mode"], view["retries"]) == (mode, 1)
+    assert (view["mode"], view["retries"]) == ("disabled", 1)
 
 
 def test_a_preview_is_what_gets_saved(app):

@@ -7,6 +7,7 @@ import signal
 import stat
 import subprocess
 import sys
+from contextlib import closing
 from datetime import datetime
 from pathlib import Path
 
@@ -14,6 +15,7 @@ import pytest
 
 from tests.support.servers import free_port
 from tests.support.site import wait_for
+from tick import Tick
 
 
 def bare(*args, cwd="/", **env):
@@ -79,6 +81,24 @@ def test_a_missed_settings_file_is_an_error_and_creates_nothing(lite, command):
     assert list(Path.home().iterdir()) == []
 
 
+@pytest.mark.parametrize(
+    "command", ["ls", "log", "status", "export", "retry --failed", "rm x", "pause --all", "silence 1h", "trigger x"]
+)
+def test_a_mistyped_database_is_an_error_and_is_not_created(lite, command):
+    assert "tikc.db does not exist" in lite.tick(*command.split(), "--database-url", "tikc.db", check=2).stderr
+    assert not (lite.path / "tikc.db").exists()
+
+
+def test_an_app_that_fails_to_import_is_named_as_the_cause(lite):
+    source = "@app.task(cron='@yearly')\ndef job(): pass\n"
+    lite.write_app(source)
+    lite.tick("run")
+    lite.write_app(source + "import nope")
+    assert "nope" in lite.tick("status", check=1).stdout
+    assert "nope" in lite.tick("ls").stderr
+    assert "nope" in lite.tick("trigger", "job", check=1).stderr.partition("does not know the action job")[2]
+
+
 def test_the_settings_can_be_named_before_or_after_the_command(lite):
     lite.write_app("@app.task(every='1h')\ndef job(): note('ran')")
     config = str(lite.path / "tick.toml")
@@ -115,6 +135,8 @@ def test_no_database_exits_with_3_and_shows_no_password(lite, scheme):
     ],
 )
 def test_mistakes_exit_with_2_and_name_their_cause(lite, words, cause):
+    with closing(Tick(lite.database.url)) as app:
+        app.init()
     failed = lite.tick(*words, check=2)
     assert cause in failed.stderr and "Traceback" not in failed.stderr
 

@@ -124,6 +124,7 @@ def test_a_row_without_a_zone_keeps_its_times_where_the_default_differs(lite):
 
 
 def test_a_damaged_file_is_refused_with_the_task_and_the_cause(lite):
+    lite.tick("init")
     good = {"name": "a", "action": "x"}
     bad = [{"name": "a", "action": "y"}, {"name": "b"}, good | {"token": "t"}, good | {"next_run_at": "1/2/27"}]
     bad += [good | {"attempts": 2**40}, good | {"name": "n" * 200}, good | {"mode": "on"}, 7]

@@ -53,7 +53,7 @@ def _check_here(context: Context, values: Values) -> None:
     if "paused" in idle_check.read_meta(context.db):
         raise Conflict("everything is paused; resume all tasks first")
     spec = context.spec(values)
-    rows.check_runnable(context, spec)
+    rows.check_runnable(context, spec, stored=True)
     if not context.knows(spec.action):
         cause = f", since {context.import_error}" if context.import_error else ""
         way_out = f"set `app`, or wake {spec.name} to have a host that does run it"

@@ -28,7 +28,7 @@ from tick.registry import BUILT_IN, NEEDS_PERMISSION, Action
 from tick.schedule import slots
 from tick.schedule.durations import parse_duration
 from tick.store import failed, leases, meta, tasks
-from tick.tasks import declarations, enqueue, per_host, signals
+from tick.tasks import declarations, enqueue, per_host, renaming, signals
 from tick.tasks.context import Context
 
 _MENDED_BY_RESUMING = (Hold.GIVEN_UP, Hold.SET_ASIDE)
@@ -111,7 +111,7 @@ class Admin(Queries):
         return slots.describe(self.context.policy(planned)), self.upcoming(planned, count, now)
 
     def reset(self, name: str) -> Task:
-        """Drops an operator's edits, and goes back to what the code declares. A task that is off stays off."""
+        """Drops an operator's edits, and goes back to what the code declares. A disabled task stays so."""
         return self._change(name, self._editor().reset)
 
     def set_mode(self, name: str, mode: str) -> Task:
@@ -129,6 +129,10 @@ class Admin(Queries):
             return timing | {"mode": mode, "losses": None if task.losses is None else 0}
 
         return self._change(name, decide)
+
+    def rename(self, old: str, new: str) -> Task:
+        """Renames a task. Its history, its copies and the tasks that come after it follow."""
+        return renaming.rename(self.context, old, new)
 
     def remove(self, name: str) -> Task:
         """Deletes a task and keeps its history. A run that is going on is left to finish."""

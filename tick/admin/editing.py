@@ -91,8 +91,8 @@ class Editor:
         refuse_if_derived(task)
         if not task.owner:
             raise Conflict(f"{task.name} is not declared in code, so there is nothing to go back to")
-        switched_off = {} if task.mode == "auto" else {"mode": task.mode}
-        return self._revised(task, self.complete(rows.declared_values(task) | switched_off, now), now)
+        kept = {"mode": task.mode} if task.mode == "disabled" else {}
+        return self._revised(task, self.complete(rows.declared_values(task) | kept, now), now)
 
     def _revised(self, task: Task, values: Values, now: datetime) -> Changes:
         spec = self.context.spec(values)

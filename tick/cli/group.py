@@ -10,7 +10,7 @@ from tick.cli.common import settings_options
 _MODULES = {
     "run": ("run",),
     "runs": ("trigger", "retry", "cancel", "wake"),
-    "tasks": ("add", "edit", "rm", "pause", "resume", "disable"),
+    "tasks": ("add", "edit", "rename", "rm", "pause", "resume", "disable"),
     "ls_show": ("ls", "show"),
     "log": ("log",),
     "status": ("status", "silence"),

@@ -1,4 +1,4 @@
-"""Commands that add, change and remove tasks."""
+"""`tick add`, `edit`, `rename`, `rm`, `pause`, `resume` and `disable`."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -131,6 +131,15 @@ def edit(name: str, reset: bool, as_json: bool, **flags: Any) -> None:
     if reset:
         task = admin.reset(name)
     _confirm(admin, "Changed", admin.edit(name, values) if values else task, as_json)
+
+
+@click.command()
+@click.argument("old")
+@click.argument("new")
+@settings_options
+def rename(old: str, new: str) -> None:
+    """Rename a task, with its history. For a declared task, use renamed_from in the code."""
+    print(f"Renamed {old.strip()} to {get_admin().rename(old, new).name}.")
 
 
 @click.command()

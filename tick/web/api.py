@@ -93,13 +93,18 @@ def act(path: str) -> ResponseReturnValue:
         return _started(backend.run_now(name))
     if verb == "reset":
         return admin().view(admin().reset(name))
+    if verb == "rename":
+        if not (to := _arguments("to").get("to")):
+            raise Invalid('send the new name, as {"to": "new name"}', "to")
+        return admin().view(admin().rename(name, to))
     if verb == "cancel":
         return {"cancelled": "running" if admin().cancel(name) else "waiting"}
     if verb == "wake":
         woken = admin().task(name).mode == "auto"
         admin().wake(name)
         return {"woken": woken}
-    raise NotFound(f"{verb!r} cannot be done to a task; end the path in run, cancel, wake, reset, {', '.join(MODES)}")
+    verbs = ", ".join(("run", "cancel", "wake", "reset", "rename", *MODES))
+    raise NotFound(f"{verb!r} cannot be done to a task; end the path in {verbs}")
 
 
 @routes.post("/enqueue")
