@@ -31,7 +31,7 @@ class Row(NamedTuple):
     label: str
     marks: list[Mark]
     size: int = 0
-    members: Sequence["Row"] = ()
+    members: Sequence[tuple[str, str]] = ()  # the next time and the name of each
 
 
 class Timeline(NamedTuple):
@@ -81,13 +81,15 @@ def _rows(tasks: Sequence[Task], start: datetime) -> list[Row]:
             by_count = _FREQUENT if len(steps) > 22 else _SEVERAL if len(steps) > 1 else _ONCE
             kinds[_ONE_OFFS if task.one_off else by_count][task.name] = steps
     times = [f"{clock.local(start + _STEP * step):%H:%M}" for step in range(_STEPS + 1)]
+    next_run = {task.name: max(task.next_run_at or start, clock.now()) for task in tasks}
     rows = []
     for kind, steps_of in kinds.items():
-        names = sorted(steps_of, key=lambda name: (steps_of[name][0], name))
-        members = [Row(name, _bands(steps_of[name], times)) for name in names]
-        if len(members) > kind.most_unfolded:
-            members = [Row(kind.label, _folded(steps_of, times), len(members), members)]
-        rows += members
+        names = sorted(steps_of, key=lambda name: (next_run[name], name))
+        if len(names) > kind.most_unfolded:
+            members = [(f"{clock.local(next_run[name]):%H:%M}", name) for name in names]
+            rows.append(Row(kind.label, _folded(steps_of, times), len(names), members))
+        else:
+            rows += [Row(name, _bands(steps_of[name], times)) for name in names]
     return rows
 
 
