@@ -124,6 +124,7 @@ def test_the_timeline_covers_every_task_in_the_viewers_zone(monkeypatch):
 @ON_THREE_DATABASES
 def test_history_is_searched_filtered_and_paged_both_ways(served):
     three = datetime(2020, 3, 1, 3, 0, 20, tzinfo=UTC)
+    offset = "+00" if served.site.database.kind == "postgresql" else ""
     for number in range(120):
         status = {7: "failed", 8: "timeout", 9: "lost"}.get(number, "ok")
         served.site.database.sql(
@@ -132,7 +133,7 @@ def test_history_is_searched_filtered_and_paged_both_ways(served):
             task=f"mail-{number}",
             params=f'{{"who":"Person{number}@example.org"}}',
             status=status,
-            time=f"{three - timedelta(minutes=number):%Y-%m-%d %H:%M:%S.%f}",
+            time=f"{three - timedelta(minutes=number):%Y-%m-%d %H:%M:%S.%f}{offset}",
             error="\x1b[31mSMTPError\x1b[0m: Mailbox Full\nTraceback" if number == 7 else None,
         )
 

@@ -51,8 +51,8 @@ _ONE_OFFS = _Kind("One-offs", 3)
 
 
 def next_day() -> Timeline:
-    now, db = clock.now(), admin().context.db
-    start = now.replace(minute=now.minute // 15 * 15, second=0, microsecond=0)
+    soon, db = clock.now() + timedelta(minutes=1), admin().context.db  # a step with no whole minute left is over
+    start = soon.replace(minute=soon.minute // 15 * 15, second=0, microsecond=0)
     runnable = [lane for lane in idle_check.survey(db).lanes if lane >= Lane.SUSPECT]
     recurring = [lane for lane in runnable if lane < RECURRING_LANES.stop]
     one_offs = [lane for lane in runnable if lane >= RECURRING_LANES.stop]
