@@ -99,7 +99,7 @@ class Client(Registry, ABC):
         connection = self._chosen(options.get("connection"))
         if in_thread := _thread_for(connection):
             return await in_thread(self._enqueue, action, each, options)  # type: ignore[no-any-return]
-        kind = None if many else (self.action_name(action), *options)
+        kind = None if many or options.get("at") else (self.action_name(action), *options)
         batch = await self._arun(connection, lambda context: self._batch(context, action, each, options).steps, kind)
         return batch.names
 
@@ -110,7 +110,10 @@ class Client(Registry, ABC):
         return caller.run(context.db, connection, plan(context))
 
     async def _arun(self, connection: Any, plan: "Callable[[Context], Callable[[], Steps[T]]]", kind: Hashable) -> T:
-        """The first call of a `kind` connects and imports, and one without may be large. A thread prepares those."""
+        """The first call of a `kind` connects and imports, so a thread prepares it.
+
+        That goes for each call without a `kind` too: it may be large, or have to read a time zone's file.
+        """
         if in_thread := _thread_for(connection := self._chosen(connection)):
             return await in_thread(self._run, connection, plan)  # type: ignore[no-any-return]
 

@@ -248,6 +248,8 @@ def _children(given: Any, arrived: Any, info: kinds.Type) -> Iterator[tuple[Any,
     elif isinstance(info, kinds.CollectionType) and isinstance(given, list | tuple | set | frozenset):
         if isinstance(arrived, list | tuple):
             yield from ((*pair, info.item_type) for pair in zip(given, arrived, strict=False))
+        elif isinstance(info.item_type, kinds.AnyType):  # The items of two sets cannot be paired.
+            _refuse_unless_plain(list(given))
     elif isinstance(info, kinds.TupleType) and isinstance(given, list | tuple):
         yield from zip(given, arrived, info.item_types, strict=False)
     elif isinstance(info, _RECORDS) and isinstance(arrived, _class_of(info) or dict):

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -67,6 +67,8 @@ class Batch:
         self._name = _name(given.get("name"), self._policy.spec)
         self._at = options.parse_option("at", given.get("at"))
         self._delay = _seconds(given.get("delay"), self._at)
+        if self._at:  # This host's clock is good enough to find a mistake before the caller's transaction is touched.
+            self._slot(datetime.now(UTC))
         dump: Callable[[Params], str | None] = partial(_dump_built_in, context, self._policy.spec)
         if self._policy.spec.action not in BUILT_IN:
             dump = self._policy.parameters.dump
@@ -103,14 +105,17 @@ class Batch:
         if now is None:
             seconds = [self._delay + slots.offset(spec, name).total_seconds() for name in self.names]
             return list(map(queue.OneOff, self.names, self._params, seconds))
-        try:
-            slot = parse_time(
-                self._at or now + timedelta(seconds=self._delay), spec.timezone or self._db.can.timezone, now
-            )
-        except Invalid as error:
-            raise Invalid(f"at: {error}", "at") from None
+        slot = self._slot(now)
         times = [slot + slots.offset(spec, name) for name in self.names] if spec.jitter else [slot] * len(self.names)
         return list(map(queue.OneOff, self.names, self._params, times))
+
+    def _slot(self, now: datetime) -> datetime:
+        if not self._at:
+            return now + timedelta(seconds=self._delay)
+        try:
+            return parse_time(self._at, self._policy.spec.timezone or self._db.can.timezone, now)
+        except Invalid as error:
+            raise Invalid(f"at: {error}", "at") from None
 
 
 def enqueue(context: Context, action: str, many: Iterable[Params], given: Mapping[str, Any]) -> list[str]:
