@@ -66,10 +66,6 @@ class Action:
         return is_async(self.function)
 
     @cached_property
-    def signature(self) -> inspect.Signature:
-        return inspect.signature(self.function) if self.function else inspect.Signature()
-
-    @cached_property
     def parameters(self) -> "Parameters":
         from tick.config.params import Parameters
 

@@ -80,10 +80,29 @@ def test_a_decorator_supplies_an_argument_and_a_generator_behind_one_fails(app):
 
 
 EXAMPLES = {
-    **{"timezone": "Asia/Tokyo", "jitter": 60, "missed": "skip", "grace": 5, "mode": "paused", "priority": 3},
-    **{"timeout": 5, "retries": 2, "retry_delay": 5, "on_lost": "skip", "lease": 5, "hosts": ("a",), "user": "nobody"},
-    **{"group": "g", "limit": 2, "rate": "5/s", "concurrency": 2, "unique_for": 5, "alert_after": 2, "warn_after": 5},
-    **{"plugin": "p", "category": "c", "description": "d"},
+    "timezone": "Asia/Tokyo",
+    "jitter": 60,
+    "missed": "skip",
+    "grace": 5,
+    "mode": "paused",
+    "priority": 3,
+    "timeout": 5,
+    "retries": 2,
+    "retry_delay": 5,
+    "on_lost": "skip",
+    "lease": 5,
+    "hosts": ("a",),
+    "user": "nobody",
+    "group": "g",
+    "limit": 2,
+    "rate": "5/s",
+    "concurrency": 2,
+    "unique_for": 5,
+    "alert_after": 2,
+    "warn_after": 5,
+    "plugin": "p",
+    "category": "c",
+    "description": "d",
 }
 REFUSED = {"action": "a", "params": {}, "at": "now", "starts": "2030-01-01", "ends": "2030-01-01", "after_finish": True}
 
