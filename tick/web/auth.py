@@ -19,6 +19,8 @@ from tick.web.backend import admin, backend
 GUESSES = 10
 SECONDS_PER_GUESS = 10
 LOGIN_SECONDS = 12 * 3600
+EXPIRED_FORM = "This form has expired. Go back, reload the page and try again."
+_REFUSED_BY_THE_SITE = "Log in to the site first, as someone who may use tick."
 _BUCKETS = 64  # addresses share this many throttles, which bounds both their rows and a botnet's guesses
 _READING = ("GET", "HEAD", "OPTIONS")
 
@@ -116,7 +118,7 @@ def require_bearer() -> None:
         if found.may_change and request.method == "POST" and not (request.is_json or _bearer()):
             raise Forbidden("With the site's own login, a POST must have `Content-Type: application/json`.")
     elif backend().authorize and not (backend().settings.admin_password or backend().settings.viewer_password):
-        raise Forbidden("Log in to the site first, as someone who may use tick.")
+        raise Forbidden(_REFUSED_BY_THE_SITE)
     elif _passwords() and _bearer() and (role := role_of(_bearer())):
         found = Access(role, role == "admin")
     else:
@@ -139,7 +141,7 @@ def require_login() -> ResponseReturnValue | None:
         return None
     if sessions.is_from_our_page():
         return render_template("go_on.html", logged_in=True), 400
-    raise BadRequest("This form has expired. Go back, reload the page and try again.")
+    raise BadRequest(EXPIRED_FORM)
 
 
 def _turn_away(sites_answer: Response | None) -> ResponseReturnValue:
@@ -152,5 +154,5 @@ def _turn_away(sites_answer: Response | None) -> ResponseReturnValue:
     if request.method == "POST" and sessions.is_from_our_page():
         return render_template("go_on.html", logged_in=False), 403
     if sites_answer is None:
-        raise Forbidden("Log in to the site first, as someone who may use tick.")
+        raise Forbidden(_REFUSED_BY_THE_SITE)
     return sites_answer

@@ -4,10 +4,12 @@ import hashlib
 import json
 import os
 import time
+from contextlib import suppress
 
 from flask import Response, flash, g, redirect, request, session
 from flask.typing import ResponseReturnValue
 
+from tick.errors import TickError
 from tick.store import request_keys
 from tick.web import redirects
 from tick.web.backend import admin
@@ -48,12 +50,18 @@ def begin() -> ResponseReturnValue | None:
 
 
 def end(response: Response) -> Response:
+    """Keeps the answer for repeats. If the database fails now, they are told that the outcome is not known."""
     if name := g.pop("request_key", None):
-        db = admin().context.db
-        if response.location:
-            request_keys.answer(db, name, {"location": response.location, "notices": session.get("_flashes", [])})
-        elif response.status_code >= 500:  # it may have taken effect all the same
-            request_keys.answer(db, name, {})
-        else:  # it was refused or asked a question, so nothing has changed
-            request_keys.release(db, name)
+        with suppress(TickError):
+            _keep(name, response)
     return response
+
+
+def _keep(name: str, response: Response) -> None:
+    db = admin().context.db
+    if response.location:
+        request_keys.answer(db, name, {"location": response.location, "notices": session.get("_flashes", [])})
+    elif response.status_code >= 500:  # it may have taken effect all the same
+        request_keys.answer(db, name, {})
+    else:  # it was refused or asked a question, so nothing has changed
+        request_keys.release(db, name)

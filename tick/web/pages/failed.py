@@ -9,7 +9,7 @@ from flask import Blueprint, request, url_for
 from flask.typing import ResponseReturnValue
 
 from tick.errors import Invalid
-from tick.model import TaskFilter
+from tick.model import Hold, Task, TaskFilter
 from tick.web import layout, redirects
 from tick.web.backend import admin, argument, this_url
 from tick.web.pages.schedule import page_of_tasks
@@ -75,12 +75,19 @@ def _chosen() -> list[TaskFilter]:
 @routes.post("/retry")
 def retry() -> ResponseReturnValue:
     if _all().state == "failing":
-        names = [task.name for wanted in _chosen() for task in admin().tasks(wanted) if not task.token]
-        for name in names:
-            admin().wake(name)
-        return redirects.done(f"The next tick runs {counted(len(names), 'task')} again.", url_for("failed.page"))
+        return _wake([task for wanted in _chosen() for task in admin().tasks(wanted)])
     count = sum(admin().retry_failed(wanted) for wanted in _chosen())
     return redirects.done(f"The next tick runs {counted(count, 'one-off')} again.", url_for("failed.page"))
+
+
+def _wake(failing: list[Task]) -> ResponseReturnValue:
+    ready = [task for task in failing if not task.token and task.hold in (None, Hold.WAITING, Hold.MANUAL)]
+    for task in ready:
+        admin().wake(task.name)
+    notice = f"The next tick runs {counted(len(ready), 'task')} again."
+    if left := len(failing) - len(ready):
+        notice += f" It leaves {left:,} that cannot start now; the page of each says why."
+    return redirects.done(notice, url_for("failed.page"))
 
 
 @routes.post("/remove")

@@ -47,7 +47,7 @@ def _page(go_on: str | None = None, error: str | None = None) -> str:
 @routes.post("/logout")
 def logout() -> ResponseReturnValue:
     if not sessions.is_from_our_page():
-        raise BadRequest("This form has expired. Go back, reload the page and try again.")
+        raise BadRequest(auth.EXPIRED_FORM)
     since = session.get("login")
     session.clear()
     if since:
