@@ -12,18 +12,7 @@ from tick.admin.queries import Queries, checked
 from tick.config import options
 from tick.config.accounts import own_account
 from tick.errors import Conflict, Invalid
-from tick.model import (
-    EVERY_HOST,
-    NAME_LIMIT,
-    Changes,
-    Hold,
-    Run,
-    Spec,
-    Status,
-    Synced,
-    Task,
-    TaskFilter,
-)
+from tick.model import EVERY_HOST, NAME_LIMIT, Changes, Hold, Run, Spec, Status, Synced, Task, TaskFilter
 from tick.registry import BUILT_IN, NEEDS_PERMISSION, Action
 from tick.schedule import slots
 from tick.schedule.durations import parse_duration

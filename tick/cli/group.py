@@ -42,10 +42,10 @@ def commands() -> None:
     """A scheduler with no daemon. Put `* * * * * tick run` in a crontab, on one host or many."""
 
 
-def invoke() -> int:
-    """A command returns its exit code, or None."""
+def invoke(words: list[str] | None = None) -> int:
+    """Runs the command that these words name, by default the process's arguments, and returns its exit code."""
     try:
-        return commands.main(prog_name="tick", standalone_mode=False) or exits.OK
+        return commands.main(args=words, prog_name="tick", standalone_mode=False) or exits.OK
     except click.ClickException as error:
         error.show()
         return error.exit_code
