@@ -68,7 +68,7 @@ def next_day() -> Timeline:
 
 
 def _hours(start: datetime) -> list[tuple[float, str]]:
-    times = ((_percent(step), clock.local(start + _STEP * step)) for step in range(12, _STEPS - 5))
+    times = ((_percent(step), clock.local(start + _STEP * step)) for step in range(6, _STEPS - 5))
     return [(x, f"{time:%H:%M}") for x, time in times if time.minute == 0 and time.hour % 4 == 0]
 
 
