@@ -42,8 +42,9 @@ def _copies(app: Registry) -> Iterator[tuple[str, Registry]]:
     variables = [name for name, value in script.items() if value is app]
     if not variables or not (file := script.get("__file__")):
         return
+    stem = Path(file).stem
     for name, module in list(sys.modules.items()):
-        if name.rpartition(".")[2] != Path(file).stem:
+        if name.rpartition(".")[2] != stem:
             continue
         copy, imported = getattr(module, variables[0], None), getattr(module, "__file__", None)
         is_copy = imported and os.path.realpath(imported) == os.path.realpath(file)

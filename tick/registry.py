@@ -1,14 +1,15 @@
 """What code declares: actions, scheduled tasks, suppliers, hooks and observers."""
 
 import inspect
-import json
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
+from types import BuiltinMethodType, MethodType
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, Unpack, overload
 
 from tick.config import options as task_options
+from tick.config.fingerprints import fingerprint as fingerprint
 from tick.errors import Invalid
 from tick.functions import Enqueuer, TaskFunction
 from tick.model import EVERY_HOST, Values
@@ -300,7 +301,8 @@ def _refuse_without_schedule(name: str, values: Values) -> None:
 
 
 def _identity(function: object) -> Hashable:
-    return function if inspect.ismethod(function) else id(function)  # Each look at a method makes a new object.
+    # Each look at a method makes a new object, which equals the last.
+    return function if isinstance(function, MethodType | BuiltinMethodType) else id(function)
 
 
 def _summary(function: Any) -> str | None:
@@ -315,27 +317,3 @@ def _exception_classes(given: Any) -> tuple[type[BaseException], ...]:
     if not classes or not all(isinstance(each, type) and issubclass(each, BaseException) for each in classes):
         raise Invalid(f"retry_on: {given!r:.60} is not an exception class, or a list of them", "retry_on")
     return classes
-
-
-def fingerprint(*declared: object) -> str:
-    """Identifies declarations as they were typed, the same in every process."""
-    from hashlib import blake2b
-
-    try:
-        text = json.dumps(declared, default=_as_typed)
-    except TypeError:  # Some parameter has keys that JSON does not take.
-        text = json.dumps(_with_text_keys(declared), default=_as_typed)
-    return blake2b(text.encode(), digest_size=16).hexdigest()
-
-
-def _as_typed(value: object) -> object:
-    if isinstance(value, set | frozenset):
-        return sorted(value, key=str)
-    has_fields = hasattr(value, "__dataclass_fields__") or hasattr(value, "model_dump")
-    return _with_text_keys(vars(value)) if has_fields and hasattr(value, "__dict__") else str(value)
-
-
-def _with_text_keys(value: object) -> object:
-    if isinstance(value, Mapping):
-        return {str(key): _with_text_keys(item) for key, item in value.items()}
-    return [_with_text_keys(item) for item in value] if isinstance(value, list | tuple) else value
