@@ -13,6 +13,7 @@ RUN pip install --no-cache-dir /src
 
 USER 10001
 WORKDIR /app
-# tini reaps what commands leave behind, and passes a stop signal to the tick alone.
+# `run --forever` can be process 1 by itself. tini does the same for `run` and `serve`: it reaps what commands leave
+# behind, and passes a stop signal to tick alone.
 ENTRYPOINT ["tini", "--", "tick"]
-CMD ["run"]
+CMD ["run", "--forever"]

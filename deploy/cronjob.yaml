@@ -1,9 +1,27 @@
 # Needs a database server, an image built from the Dockerfile beside this file, and a Secret:
-#   kubectl create secret generic tick --from-env-file=secrets.env    (TICK_DATABASE_URL=postgresql://...)
+#   kubectl create secret generic tick -n tick --from-env-file=secrets.env    (TICK_DATABASE_URL=postgresql://...)
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: tick
+---
+# A pod that cannot start, as when its image cannot be pulled, never ends, and each minute would add another.
+# A deadline would cut long tasks off as well, so the number of Jobs is limited instead.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: tick
+  namespace: tick
+spec:
+  hard:
+    count/jobs.batch: "60"
+    pods: "60"
+---
 apiVersion: batch/v1
 kind: CronJob
 metadata:
   name: tick
+  namespace: tick
 spec:
   schedule: "* * * * *"
   # Forbid would stop all scheduling behind one long task, and Replace would kill that task.

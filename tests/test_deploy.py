@@ -14,10 +14,13 @@ import pytest
 import yaml
 
 from tests.support.crontabs import run_as_cron
+from tests.support.manual import blocks, run
 from tests.support.site import tool, wait_for
 from tick.config.program import program
 from tick.config.settings import load_settings
 from tick.importers import cronfile
+from tick.schedule.durations import parse_duration
+from tick.web.factory import REQUEST_LIMIT
 
 DEPLOY = Path(__file__).parent.parent / "deploy"
 PASSWORD = "ping-s3cret"
@@ -37,7 +40,7 @@ def unit(text):
 
 
 def statuses(site):
-    return [run["status"] for run in site.runs()]
+    return [each["status"] for each in site.runs()]
 
 
 @pytest.mark.parametrize("name", ["crontab", "cron.d/tick"])
@@ -76,10 +79,38 @@ def test_systemd_and_kubernetes_let_ticks_overlap_and_stop_in_their_own_time():
     starter, tick = (unit((DEPLOY / f"systemd/{name}.service").read_text()) for name in ("tick", "tick-run@"))
     assert "--no-block tick-run@${INVOCATION_ID}" in starter["ExecStart"]
     assert tick["KillMode"] == "mixed" and int(tick["TimeoutStopSec"]) > grace
-    job = yaml.safe_load((DEPLOY / "cronjob.yaml").read_text())["spec"]
+    namespace, quota, cron_job = yaml.safe_load_all((DEPLOY / "cronjob.yaml").read_text())
+    job = cron_job["spec"]
     pod = job["jobTemplate"]["spec"]["template"]["spec"]
     assert job["concurrencyPolicy"] == "Allow" and pod["terminationGracePeriodSeconds"] > grace
     assert {"name": "TICK_HOST", "value": "cluster"} in pod["containers"][0]["env"]
+    # Pods that cannot start are bounded by a quota, since a deadline would end long runs too.
+    assert quota["metadata"]["namespace"] == cron_job["metadata"]["namespace"] == namespace["metadata"]["name"]
+    assert int(quota["spec"]["hard"]["count/jobs.batch"]) <= 100
+    assert "activeDeadlineSeconds" not in job["jobTemplate"]["spec"] | pod
+
+
+@pytest.mark.databases("postgresql")
+def test_the_compose_project_runs_the_guides_app(site):
+    """There is no container engine here, so its services' commands are run with their variables."""
+    services = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]
+    image_command = json.loads(re.search(r"(?m)^CMD (.*)", (DEPLOY / "Dockerfile").read_text())[1])
+    assert "command" not in services["tick"] and image_command == ["run", "--forever"]
+    assert parse_duration(services["tick"]["stop_grace_period"]) > load_settings().shutdown_grace
+    source, *_ = blocks("docs/containers.md", "python")
+    assert source == (DEPLOY / "app/jobs.py").read_text()
+    (site.path / "jobs.py").write_text(source)
+    (site.path / "tick.toml").unlink()
+    env = services["tick"]["environment"] | {"TICK_DATABASE_URL": site.database.url}
+    watchdog = site.start(*image_command, env=env)
+    try:
+        enqueue = re.search(r"exec tick (python .*)", "".join(blocks("docs/containers.md", "sh")))[1]
+        run("sh", "-c", enqueue, cwd=site.path, env=env)
+        wait_for(lambda: "Welcome, Ada\n" in [each["output"] for each in site.runs() if each["status"] == "ok"])
+    finally:
+        watchdog.terminate()
+    assert (watchdog.communicate()[1], watchdog.returncode) == ("", 0)
+    assert {each["host"] for each in site.runs()} == {"compose"}
 
 
 def serve(site):
@@ -101,7 +132,7 @@ def test_a_run_pinged_through_nginx_outlives_the_web_server(lite, tmp_path_facto
     text = text.replace("listen 443", f"listen unix:{folder}/s").replace("http://127.0.0.1:8000", address)
     temporary = "".join(f"{kind}_temp_path {folder};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
     (folder / "conf").write_text(
-        f"daemon off; pid {folder}/pid; events {{}} http {{ access_log off; {temporary}\n{text}}}"
+        f"daemon off; master_process off; pid {folder}/pid; events {{}} http {{ access_log off; {temporary}\n{text}}}"
     )
     command = [tool("nginx"), "-e", "stderr", "-c", folder / "conf"]
     subprocess.run([*command, "-t"], check=True)
@@ -118,6 +149,10 @@ def test_a_run_pinged_through_nginx_outlives_the_web_server(lite, tmp_path_facto
             login = web.get("/", headers={"X-Forwarded-Prefix": "/elsewhere"}, follow_redirects=True)
             assert (login.status_code, login.url.path) == (200, "/login")
             assert "Secure" in login.headers["set-cookie"]
+            as_admin = {"Authorization": "Bearer admin-s3cret", "Content-Type": "application/json"}
+            for size, status in ((REQUEST_LIMIT, 400), (REQUEST_LIMIT + 1, 413)):
+                reply = web.post("/api/tasks", content=b"{}".ljust(size), headers=as_admin)
+                assert reply.status_code == status and reply.json()["error"]  # tick's own answer
             assert web.get("/ping", params={"password": PASSWORD}).json() == {"started": True}
             wait_for((lite.path / "started").exists)
             server.terminate()

@@ -12,8 +12,7 @@ import tally
 from dbos import DBOS, DBOSClient, SQLAlchemyDatasource
 
 step, url, count = sys.argv[1], sys.argv[2], int(sys.argv[3])
-OPTIONS = dict(word.split("=") for word in sys.argv[4:])
-THREADS = int(OPTIONS.get("threads", 32))
+THREADS = 8  # more only take turns at the interpreter's lock
 
 engine = sa.create_engine(url.replace("postgresql://", "postgresql+psycopg://"), pool_size=THREADS + 1)
 datasource = SQLAlchemyDatasource.create(url, engine=engine, run_migrations=step == "prepare")

@@ -16,7 +16,6 @@ import pytest
 
 from tick.importers import crontab
 from tick.importers.crontab_matching import Line
-from tick.store import imported as imported_tasks
 
 DATA = Path(__file__).parents[1] / "data"
 ME = pwd.getpwuid(os.geteuid())
@@ -261,9 +260,8 @@ def test_a_line_is_recognised_under_a_name_of_version_0_1_and_after_edits_and_re
 
     app.admin.edit(earlier[0], {"cron": "@hourly"})
     assert sorted(import_text(app, text)) == [(name, False) for name in earlier]
-    for old, new in ((earlier[0], "draft"), ("draft", "digest")):
-        database.sql("UPDATE tick_task SET name = :new WHERE name = :old", old=old, new=new)
-        imported_tasks.note_rename(app.open().db, old, new)
+    app.admin.rename(earlier[0], "draft")
+    app.admin.rename("draft", "digest")
     database.sql("UPDATE tick_task SET name = 'by-sql' WHERE name = :old", old=earlier[1])
     assert import_text(app, text) == [("digest", False), ("by-sql", False)]
     assert [new for _, new in import_text(app, text * 2)] == [False, False, True, True]

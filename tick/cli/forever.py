@@ -40,7 +40,9 @@ def run_forever(given: Mapping[str, Any], *, forever: bool, reload: bool, once: 
     files = None
     if reload:
         from tick.cli.source_files import SourceFiles
+        from tick.tasks.reconcile import RELOADING
 
+        os.environ[RELOADING] = "1"  # an edit that is undone must count as the newest code
         files = SourceFiles(given)
     Watchdog([sys.executable, *words, "--stay", *trigger], files).run()
     return exits.OK
