@@ -10,6 +10,7 @@ import sys
 import time
 
 from benchmarks import (
+    django_tasks,
     enqueueing,
     exactly_once,
     idle,
@@ -43,6 +44,8 @@ SCENARIOS = {
     "enqueue": (enqueueing.typed, ("postgresql", "sqlite")),
     "stay": (staying.stay, KINDS),
     "killed": (recovery.killed, ("postgresql",)),
+    "django": (django_tasks.django_tasks, ("postgresql", "sqlite")),
+    "django-idle": (django_tasks.django_idle, ("postgresql", "sqlite")),
     "idle": (idle.idle, THREE),
     "idle-large": (idle.idle_large, THREE),
     "commands": (workers.commands, ("postgresql", "sqlite")),
@@ -52,12 +55,14 @@ SCENARIOS = {
     "web": (web.web, KINDS),
     "wide": (wide.wide, KINDS),
 }
-WITH_PEERS = {"one-offs", "actions", "async", "typed", "cron", "cron-functions", "complete", "idle"}
+WITH_PEERS = {"one-offs", "actions", "async", "typed", "cron", "cron-functions", "complete", "django", "idle"}
+# Django 6 needs Python 3.12.
+ONLY_BY_NAME = ("wide", "django", "django-idle") if sys.version_info < (3, 12) else ("wide",)
 
 
 def parse_arguments():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"{', '.join(SCENARIOS)} (default: all but wide)")
+    parser.add_argument("names", nargs="*", help=f"{', '.join(SCENARIOS)} (default: all but {', '.join(ONLY_BY_NAME)})")
     parser.add_argument("--repeat", type=int, default=3, metavar="N", help="take the median of N turns (default: 3)")
     parser.add_argument("--scale", type=float, default=1, metavar="F", help="multiply every size; targets assume 1")
     parser.add_argument("--db", default="", metavar="KIND,...", help=", ".join(KINDS))
@@ -74,7 +79,7 @@ def parse_arguments():
         options.vary = mixed.variations(options.vary)
     except ValueError as error:
         parser.error(f"--vary: {error}")
-    options.names = options.names or [name for name in SCENARIOS if name != "wide"]
+    options.names = options.names or [name for name in SCENARIOS if name not in ONLY_BY_NAME]
     options.db = options.db.lower().replace(",", " ").split()
     for given, known in [(options.names, SCENARIOS), (options.db, KINDS)]:
         if unknown := [name for name in given if name not in known]:

@@ -20,7 +20,8 @@ ROOT = Path(__file__).resolve().parent.parent
 PEERS = ROOT / "benchmarks" / "peers"
 # Not the temporary folder, which is often memory and would make SQLite's commits free.
 WORK = ROOT / ".benchmarks"
-PEER_PYTHON = WORK / "peers" / "bin" / "python"
+PEER_HOME = WORK / "peers" / f"{sys.version_info.major}.{sys.version_info.minor}"
+PEER_PYTHON = PEER_HOME / "bin" / "python"
 KINDS = ("postgresql", "sqlite", "mariadb", "myisam", "mysql")
 
 
@@ -152,9 +153,9 @@ def peer_step(place, peer, step, count, processes=1, **options):
 
 
 def install_peers():
-    wanted, installed = PEERS / "requirements.txt", WORK / "peers" / "requirements.txt"
+    wanted, installed = PEERS / "requirements.txt", PEER_HOME / "requirements.txt"
     if not installed.exists() or installed.read_bytes() != wanted.read_bytes():
-        subprocess.run([sys.executable, "-m", "venv", "--clear", WORK / "peers"], check=True)
+        subprocess.run([sys.executable, "-m", "venv", "--clear", PEER_HOME], check=True)
         subprocess.run([PEER_PYTHON, "-m", "pip", "install", "-q", "-r", wanted], check=True, stdout=sys.stderr)
         shutil.copy(wanted, installed)
 

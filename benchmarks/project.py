@@ -119,6 +119,19 @@ class Project:
 
         self._bulk_insert("tick_task", count, values)
 
+    def add_failed(self, count):
+        """One-offs that failed for good two days ago, with twenty different errors."""
+        when = sa.literal(datetime.now(UTC) - timedelta(days=2), TIME)
+        same = {"action": "noop", "params": "{}", "hold": "failed", "last_status": "failed", "streak": 1}
+
+        def values(number, start):
+            times = dict.fromkeys(("next_run_at", "slot_at", "held_since", "last_run_at"), when)
+            error = sa.literal("ConnectionError: no answer from server ") + sa.cast(number % 20, sa.String)
+            varied = {"name": sa.literal("failed-") + sa.cast(number, sa.String), "last_error": error}
+            return times | varied | {name: sa.literal(value) for name, value in same.items()}
+
+        self._bulk_insert("tick_task", count, values)
+
     def add_in_turn(self, count, actions, params):
         """Due one-offs of noop_0, noop_1 and so on in turn. Each has its own number in place of `params`' %d."""
         due = sa.literal(datetime.now(UTC) - timedelta(minutes=1), TIME)

@@ -1,9 +1,11 @@
 """Every page, API list and ping of a real `tick serve`, with 100,000 tasks and 1,000,000 runs."""
 
+import json
 import re
 import statistics
 import time
 from datetime import UTC, datetime, timedelta
+from urllib.parse import quote
 
 import httpx
 
@@ -11,30 +13,39 @@ from benchmarks.harness import expect
 from benchmarks.project import TICK, Project
 from benchmarks.report import Row
 from tests.support.servers import wait_for
+from tick.model import ANY_FAILURE
 
 PASSWORDS = 'ping_password = "ping"\nadmin_password = "admin"\n'
+GROUP = quote(json.dumps(["noop", "ConnectionError: no answer from server 7"]))
 PAGES = [
     *("/", "/?state=attention", "/?state=recurring", "/?search=task-999", "/?category=often", "/?offset=50000"),
     *("/task?name=task-1", "/task/edit?name=task-1", "/new", "/status", "/runs/1"),
     *("/history", "/history?task=task-1", "/history?status=failed", "/history?host=bench", "/history?before=1000"),
     *("/api/tasks", "/api/tasks?search=task-999", "/api/runs", "/api/runs?task=task-1", "/health", "/metrics"),
+    *("/failed", "/failed?state=failing", f"/failed?group={GROUP}", "/?state=failed", "/api/failed", "/runs/1/output"),
+    *("/history?action=noop", f"/history?status={ANY_FAILURE}", "/history?period=yesterday", "/history?after=1000"),
 ]
+# A search that finds nothing reads the most.
+SEARCHES = [f"{path}?search=NoWhere" for path in ("/", "/failed", "/history", "/api/tasks", "/api/runs")]
+SEARCHES += ["/history?search=TASK-99", "/failed?search=Server+7"]
 TURNS = 3
 
 
 def web(bench, kind):
     with bench.place(kind) as place:
         for work, taken in timings(Project(place), bench.sized(100_000), bench.repeat):
-            yield Row(work, kind, "ms", taken, "the limit,", 50 if "/ping" in work else 200, at_most=1)
+            limit = 50 if "/ping" in work else 1000 if "search=" in work else 200
+            yield Row(work, kind, "ms", taken, "the limit,", limit, at_most=1)
 
 
 def timings(project, tasks, repeat):
     """Milliseconds for each request, with that many tasks and ten times as many runs."""
-    place, daily = project.place, max(tasks // 100 - 10, 1)
+    place, daily, failed = project.place, max(tasks // 100 - 10, 1), max(tasks // 20, 20)
     with (place.folder / "tick.toml").open("a") as settings:
         settings.write(PASSWORDS + "keep_count = 10_000_000\n")
     project.add_history(max(tasks * 10, 1000))
-    project.add_one_offs(max(tasks - daily - 10, 2), due=False)
+    project.add_one_offs(max(tasks - failed - daily - 10, 2), due=False)
+    project.add_failed(failed)
     soon = datetime.now(UTC).replace(second=0, microsecond=0) + timedelta(hours=2)
     project.add_daily([soon + timedelta(minutes=number) for number in range(daily)])
     with project.app() as app:
@@ -49,6 +60,8 @@ def timings(project, tasks, repeat):
             client.post("/login", data={"password": "admin", "csrf_token": token})
             for path in PAGES:
                 yield f"`GET {path}`", statistics.median(_get(client, path)[0] for _ in range(repeat * TURNS))
+            for path in SEARCHES:
+                yield f"`GET {path}`", statistics.median(_get(client, path)[0] for _ in range(repeat))
             yield "`GET /ping` that starts a tick", statistics.median(_ping(client, place) for _ in range(repeat))
     finally:
         server.terminate()

@@ -81,7 +81,7 @@ def _commands(new_project, size):
         yield "`tick edit`", "s", project.tick("edit", "new", "--timeout", "5m")
         for verb in ("pause", "resume", "trigger"):
             yield f"`tick {verb}`", "s", project.tick(verb, "new")
-        yield "`tick retry`", "s", project.tick("retry", place.sql("SELECT max(id) FROM tick_run")[0][0])
+        yield "`tick retry`", "s", project.tick("retry", "--force", place.sql("SELECT max(id) FROM tick_run")[0][0])
         expect("runs by hand", place.count("tick_run WHERE task = 'new' AND status = 'ok'"), 2)
         yield "`tick rm`", "s", project.tick("rm", "new")
         expect("removed tasks left", place.count("tick_task WHERE name = 'new'"), 0)
