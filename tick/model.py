@@ -172,6 +172,11 @@ class Task(NamedTuple):
         return self.cron is None and self.every_seconds is None and self.after_tasks is None
 
     @property
+    def attempt(self) -> int:
+        """The number of the run that it is claimed for."""
+        return 1 if self.by_hand else self.attempts + 1
+
+    @property
     def slot(self) -> datetime | None:
         """The scheduled time that is next to run. It is stored apart only while `next_run_at` differs from it."""
         return self.slot_at or self.next_run_at
@@ -237,8 +242,9 @@ class Outcome(NamedTuple):
     output: str | None = None
     result: str | None = None
     later: float | None = None  # the task asked to run again after this many seconds
-    crashed: bool = False  # lost together with its tick, so it may have been the cause
-    alone: bool = False  # and that tick held nothing else
+    final: bool = False  # the failure must not be retried
+    progress: str | None = None
+    crashed_among: int = 0  # lost in a crash that any of this many runs, itself included, may have caused
 
 
 class AppSource(NamedTuple):

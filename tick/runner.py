@@ -1,27 +1,35 @@
-"""One tick, top to bottom: check in, reconcile, recover, claim, run, finish, alert, prune.
+"""One tick, top to bottom: check in, then claim, run and save until nothing is due, then alert and prune.
 
-Most ticks find nothing to do, so each duty is imported when its turn comes.
+Most ticks find nothing to do, so the engine is imported only once there is work.
 """
 
-import json
-from collections.abc import Callable, Collection
-from contextlib import suppress
-from datetime import datetime, timedelta
-from typing import Any
+from collections.abc import Callable
+from contextlib import closing, suppress
+from typing import TYPE_CHECKING, Any, Protocol
 
-from tick.engine.shift import Shift, log
+from tick.engine.leftovers import note_leftovers
+from tick.engine.report import Reporter
+from tick.engine.shutdown import Shutdown
+from tick.engine.staying import has_work, staying_for
 from tick.errors import Busy
 from tick.maintenance import notify, prune
-from tick.model import Host, Report, Run, Synced, Task
-from tick.store import check_in, idle_check
-from tick.store.lanes import Lane
+from tick.model import Report, Run, Synced, Task
+from tick.store import idle_check
 from tick.tasks import reconcile
 from tick.tasks.context import Context
 
-EARLY = timedelta(seconds=2)
-"""A tick that starts this much before a slot waits for it."""
+if TYPE_CHECKING:
+    from tick.engine.held_claims import HeldClaims
 
-_STILL_BEHIND = 150.0
+
+class Work(Protocol):
+    """What the loop claims: all that is due (`DueWork`), or one task by hand (`OneRun`)."""
+
+    @property
+    def in_backlog(self) -> bool: ...
+    def claim(self) -> None: ...
+    def wait(self) -> float | None: ...
+    def stop(self) -> None: ...
 
 
 def run_tick(
@@ -32,60 +40,85 @@ def run_tick(
     inline: bool = False,
     on_progress: Callable[[Report], object] | None = None,
 ) -> Report:
-    db, inline = context.db, inline or context.inline
-    host, synced, suppliers = reconcile.check_in_and_sync(context, trigger)
-    with Shift(context, trigger, inline=inline) as shift:
-        if shift.observers:
-            shift.observers.tick_started(trigger)
-        shift.synced(synced)
+    with closing(Reporter(context)) as reporter, Shutdown(context) as shutdown:
+        checked_in = reconcile.check_in_and_sync(context, trigger)
+        staying = staying_for(context.settings, checked_in.host.last_tick_at, once=once, inline=context.inline)
+        survey = idle_check.survey(context.db)
+        reporter.report.paused = survey.paused
+        alert = notify.alerter(context, reporter.problem)
 
-        start = host.last_tick_at
-        early, horizon = start + EARLY, start + timedelta(seconds=min(context.settings.budget, 60))
-        survey = idle_check.survey(db)
-        shift.report.paused = survey.paused
-        left = host._replace(unknown=None, behind_since=None)
-        if suppliers or _has_work(survey, max(early, horizon)) or reconcile.needs_preparing(context, survey):
-            from tick.engine.loop import Loop, Times
+        pool = None
+        if checked_in.suppliers or has_work(survey, staying) or reconcile.needs_preparing(context, survey):
+            from tick.engine.worker_pool import WorkerPool
 
-            # Slots that ticks have been too busy to start were noticed when that began, and so are not late.
-            noticed = (host.gap is not None and host.gap < _STILL_BEHIND and host.behind_since) or start
-            loop = Loop(shift, Times(noticed, None if inline else early, horizon, stay=not once))
-            loop.run(suppliers, on_progress)
-            shift.dismiss()
-            left = _note_what_is_left(host, loop.picker.reach.actions, noticed if loop.picker.behind else None)
+            pool = WorkerPool(context, reporter)
+            pool.start_early(survey)  # a worker imports the app while this process imports the rest of the engine
+        reporter.start_observers()
+        reporter.tick_started(trigger)
+        reporter.synced(checked_in.synced)
 
-        if not shift.signals:
-            with suppress(Busy):  # none of this is worth failing for: the next tick does it
-                if left != host:
-                    check_in.check_out(db, left)
-                notify.alert(context, shift.problem)
-                prune.prune(context, host, shift.report.total)
-            notify.beat(context, shift.report, shift.problem)
-        shift.report.duration = shift.elapsed
-        if shift.observers:
-            shift.observers.tick_stopped(shift.report)
-    return shift.report
+        if pool:
+            from tick.engine.alerting import Alerting
+            from tick.engine.due_work import DueWork
+            from tick.engine.held_claims import HeldClaims
 
+            watchers = [*([] if context.inline else [Alerting(alert, reporter).check]), *filter(None, [on_progress])]
+            with HeldClaims(context, trigger, pool, reporter, shutdown) as held:
+                _loop(DueWork(held, checked_in, staying), held, shutdown, watchers)
+        else:
+            note_leftovers(context, checked_in.host)
 
-def _has_work(survey: idle_check.Survey, until: datetime) -> bool:
-    heads = (head for lane, head in survey.lanes.items() if lane >= Lane.SUSPECT)
-    return survey.leftovers or any(head and head <= until for head in heads)
+        if not shutdown.requested:
+            with suppress(Busy):  # this is not worth failing for: the next tick does it
+                alert()
+            prune.prune(context, checked_in.host, reporter.report.total)
+            notify.beat(context, reporter.report, reporter.problem)
+        reporter.tick_stopped()
+    return reporter.report
 
 
-def _note_what_is_left(host: Host, unknown_actions: Collection[str], behind_since: datetime | None) -> Host:
-    unknown = sorted(unknown_actions)[:1000]
-    for action in sorted({*unknown} - {*json.loads(host.unknown or "[]")}):
-        log.warning("tasks of the action %s are left for another host: this one may not run it, or lacks it", action)
-    return host._replace(unknown=json.dumps(unknown) if unknown else None, behind_since=behind_since)
+def _loop(work: Work, held: "HeldClaims", shutdown: Shutdown, watchers: list[Callable[[Report], object]]) -> None:
+    """The one loop, for every way of running a task."""
+    from tick.engine.outage import Outage
+
+    outage = Outage(held)
+    while True:
+        ending = shutdown.requested or held.has_lapsed()
+        if shutdown.requested:
+            shutdown.carry_out(held)
+        outage.next_turn(ending=ending)
+        with outage:
+            work.stop() if ending else work.claim()
+        with outage:
+            held.save(in_backlog=work.in_backlog)
+        for watcher in watchers:
+            watcher(held.reporter.report)
+        wait = None if ending else work.wait()
+        if wait is None and not (held.running or held.unsaved):
+            return work.stop()
+        held.pool.listen(outage.pause or min(1 if wait is None else wait, held.save_within))
 
 
-def run_by_hand(context: Context, task: Task, trigger: str, **how: Any) -> Run:
-    from tick.engine.by_hand import run_now
+def run_by_hand(context: Context, task: Task, trigger: str, inline: bool = False, **how: Any) -> Run:
+    """Runs one task now, here, and returns the finished run. `how` holds the further fields of a `Request`."""
+    from tick.engine.by_hand import OneRun, Request
+    from tick.engine.held_claims import HeldClaims
+    from tick.engine.worker_pool import WorkerPool
+    from tick.store import history
 
-    return run_now(context, task, trigger, **how)
+    with closing(Reporter(context)) as reporter, Shutdown(context, by_hand=True) as shutdown:
+        pool = WorkerPool(context, reporter)
+        reporter.start_observers()
+        with HeldClaims(context, trigger, pool, reporter, shutdown) as held:
+            work = OneRun(held, Request(task, trigger, **how))
+            _loop(work, held, shutdown, [])
+    if work.run_id is None:
+        raise work.refusal
+    return history.get(context.db, work.run_id)
 
 
 def report_sync(context: Context, synced: Synced) -> None:
     """Tells the log and the observers what `tick sync` changed."""
-    with Shift(context, "manual") as shift:
-        shift.synced(synced)
+    with closing(Reporter(context)) as reporter:
+        reporter.start_observers()
+        reporter.synced(synced)

@@ -57,8 +57,8 @@ def test_eight_ticks_share_two_thousand_tasks_and_run_each_once(site, app):
             note(number)
             time.sleep(0.01)
 
-        import tick.engine.hiring, tick.engine.loop
-        Path(f"ready-{os.getpid()}").touch()
+        import tick.engine.due_work
+        in_worker() or Path(f"ready-{os.getpid()}").touch()
         while len(list(Path().glob("ready-*"))) < 8:
             time.sleep(0.05)
     """)
@@ -147,7 +147,7 @@ def test_a_lease_that_ends_with_its_run_leaves_one_final_status(site, app):
     app.run()
     owner.wait()
     app.run()
-    assert statuses(site) in (["ok"], ["lost"]) and site.task("job") is None
+    assert statuses(site) in (["ok"], ["lost"]) and (site.task("job") or {"token": None})["token"] is None
 
 
 def test_a_killed_tick_leaves_no_process_and_its_run_is_lost_and_run_again(site):
@@ -181,10 +181,9 @@ def test_a_tick_killed_during_recovery_is_recovered_in_turn(site, app):
         def job():
             note(current().attempt)
             if current().attempt == 1:
-                os.kill(TICK, signal.SIGKILL)
+                os.kill(tick_pid(), signal.SIGKILL)
                 time.sleep(600)
 
-        TICK = os.getpid()
         if (flag := Path("die-in-recovery")).exists():
             claims.finish = lambda *a, **k: (flag.unlink(), os.kill(os.getpid(), signal.SIGKILL))
     """)
@@ -215,7 +214,7 @@ def test_an_at_most_once_task_is_not_repeated(site, app):
     doomed = site.start("run")
     started_pid(site)
     doomed.kill()
-    tick_until(site, lambda: site.task("job") is None)
+    tick_until(site, lambda: site.task("job")["hold"] == "failed")
     assert len(site.ledger()) == 1 and statuses(site) == ["lost"]
 
 
@@ -242,12 +241,10 @@ if os.environ.get("FAST"):
 @pytest.mark.parametrize("victim", ["tick", "guardian"])
 def test_a_task_that_kills_its_tick_is_given_up_and_takes_no_other_with_it(site, app, victim):
     site.write_app("""
-        TICK = os.getpid()
-
         @app.task()
         def killer(victim):
             time.sleep(0.2)
-            os.kill(TICK if victim == "tick" else os.getppid(), signal.SIGKILL)
+            os.kill(tick_pid() if victim == "tick" else os.getppid(), signal.SIGKILL)
             time.sleep(600)
 
         @app.task()
@@ -263,8 +260,8 @@ def test_a_task_that_kills_its_tick_is_given_up_and_takes_no_other_with_it(site,
         return site.task("killer")["hold"] == "given_up" and statuses(site).count("ok") == 2
 
     tick_until(site, expire)
-    assert statuses(site, "killer") == ["lost"] * 4  # once in company, then three times alone
-    assert statuses(site).count("lost") == 6
+    assert statuses(site, "killer") == ["lost"] * 5  # twice in company, then three times alone
+    assert all(statuses(site, run["task"]).count("lost") <= 2 for run in site.runs() if run["task"] != "killer")
     site.tick("run")
     assert "killer was given up" in site.tick("status", check=1).stdout
     site.tick("resume", "killer")

@@ -42,7 +42,8 @@ def outcome_with_one_reply_spoiled(database, proxy, spoil, number):
         app.task(name="job")(lambda item: ran.append(item))
         try:
             app.enqueue_many("job", [{"item": 1}, {"item": 2}])
-            run_tick(app.open(), "test", once=True, inline=True)
+            app.open().inline = True
+            run_tick(app.open(), "test", once=True)
         except Unavailable:
             outcome = "refused"
         else:

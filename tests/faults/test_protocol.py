@@ -28,7 +28,7 @@ PROTOCOL = {"claims.py", "leases.py"}
 LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)
 
 forks = multiprocessing.get_context("forkserver")
-forks.set_forkserver_preload([__name__, "tick.runner", "tick.workers.pool", "tick.store.schema", "pymysql"])
+forks.set_forkserver_preload([__name__, "tick.runner", "tick.engine.due_work", "tick.store.schema", "pymysql"])
 
 
 def mortal_tick(url, folder, name, counted, fatal):

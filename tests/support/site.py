@@ -28,6 +28,15 @@ def note(text):
         ledger.write(f"{{text}}\\n")
 
 
+def in_worker():
+    return os.getpgrp() != os.getsid(0)
+
+
+def tick_pid():
+    # The parent of the worker's guardian.
+    return int(Path(f"/proc/{{os.getppid()}}/stat").read_text().rpartition(") ")[2].split()[1])
+
+
 """
 
 

@@ -1,7 +1,6 @@
 """Runs a shell line or a list of arguments, in surroundings that do not depend on what started the tick."""
 
 import os
-import pwd
 import signal
 import subprocess
 from collections.abc import Iterator, Mapping
@@ -11,11 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from tick.actions.params import expect_text, expect_text_by_name, refuse
-from tick.errors import RunFailed
+from tick.config.accounts import find_account, own_account
+from tick.config.files import read_env_file
+from tick.errors import BadSettings, RunFailed
 from tick.store.database import Database
-from tick.workers import groups
+from tick.workers import process_groups
 from tick.workers.current import current
-from tick.workers.perform import Stopped
+from tick.workers.results import Stopped
 
 DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
 
@@ -46,7 +47,7 @@ def run_declared(db: Database, /, command: str | list[str], **place: Any) -> Non
         raise RunFailed(f"exit {code}" if code > 0 else f"killed by signal {-code} ({signal.strsignal(-code)})")
 
 
-def objection(db: Database, condition: str, place: Mapping[str, Any]) -> str | None:
+def why_not(db: Database, condition: str, place: Mapping[str, Any]) -> str | None:
     """Why a shell condition says no, if it does. One that cannot run at all fails the run instead."""
     shared = {key: place.get(key) for key in ("cwd", "env", "env_file", "run_env")}
     code, path = _execute(db, condition, shared | {"user": place.get("user") or current().user})
@@ -60,8 +61,8 @@ def check(db: Database, params: Mapping[str, Any]) -> None:
     if not words or not all(isinstance(word, str) and "\0" not in word for word in words) or not words[0].strip():
         raise refuse("command", "must be a shell line or a list of arguments, and not empty")
     expect_text(params, "cwd", "env_file", "stdin", "mailto")
-    if bad := [name for name in expect_text_by_name(params, "env") if not name or "=" in name]:
-        raise refuse("env", f"has the name {bad[0]!r}, which no variable can have")
+    if any(not name or "=" in name for name in expect_text_by_name(params, "env")):
+        raise refuse("env", "has a name that is empty or holds =; give each variable's name and value apart")
     if any(character in (params.get("mailto") or "") for character in "\r\n"):
         raise refuse("mailto", "must be one line")
 
@@ -69,16 +70,13 @@ def check(db: Database, params: Mapping[str, Any]) -> None:
 @cache
 def _account(user: str | None) -> tuple[str, str, dict[str, Any]]:
     """A user's name and home, and the arguments that make a child process theirs."""
-    try:
-        entry = pwd.getpwnam(user) if user else pwd.getpwuid(os.geteuid())
-    except KeyError:
-        if user:
-            raise RunFailed(f"there is no user {user!r} on this host") from None
-        return str(os.geteuid()), "/", {}
-    if entry.pw_uid == os.geteuid():
-        return entry.pw_name, entry.pw_dir, {}
-    others = os.getgrouplist(entry.pw_name, entry.pw_gid)
-    return entry.pw_name, entry.pw_dir, {"user": entry.pw_uid, "group": entry.pw_gid, "extra_groups": others}
+    account = find_account(user) if user else own_account()
+    if account is None:
+        raise RunFailed(f"there is no user {user!r} on this host")
+    if account.uid == os.geteuid():
+        return account.name, account.home, {}
+    others = os.getgrouplist(account.name, account.gid)
+    return account.name, account.home, {"user": account.uid, "group": account.gid, "extra_groups": others}
 
 
 def _execute(db: Database, command: str | list[str], place: Mapping[str, Any]) -> tuple[int, str]:
@@ -100,7 +98,7 @@ def _execute(db: Database, command: str | list[str], place: Mapping[str, Any]) -
             from tick.actions.mail import mailing
 
             output = stack.enter_context(mailing(db.settings, place["mailto"], name, str(command), env, identity))
-        stack.callback(groups.sweep)
+        stack.callback(process_groups.sweep)
         signals = stack.enter_context(_deferring_stop())
         try:
             child = subprocess.Popen(
@@ -110,7 +108,7 @@ def _execute(db: Database, command: str | list[str], place: Mapping[str, Any]) -
                 stdin=subprocess.PIPE if stdin else None,
                 stdout=output,
                 stderr=output,
-                pass_fds=[groups.lifeline] if groups.lifeline else [],
+                pass_fds=[process_groups.lifeline] if process_groups.lifeline else [],
                 **identity,
             )
         except OSError as error:
@@ -127,7 +125,7 @@ def _execute(db: Database, command: str | list[str], place: Mapping[str, Any]) -
 def _deferring_stop() -> Iterator[list[int]]:
     """A TERM reaches the command too, which gets to end in its own way. Yields the signals that came meanwhile."""
     signals: list[int] = []
-    if groups.lifeline is None:  # not in a worker
+    if process_groups.lifeline is None:  # not in a worker
         yield signals
         return
     before = signal.signal(signal.SIGTERM, lambda number, _: signals.append(number))
@@ -138,11 +136,7 @@ def _deferring_stop() -> Iterator[list[int]]:
 
 
 def _read_env_file(path: Path) -> dict[str, str]:
-    from dotenv import dotenv_values
-
     try:
-        with path.open(encoding="utf-8-sig") as stream:
-            values = dotenv_values(stream=stream, interpolate=False)
-    except (OSError, ValueError) as error:
-        raise RunFailed(f"cannot read the env file {path}: {getattr(error, 'strerror', error)}") from None
-    return {key: value for key, value in values.items() if value is not None}
+        return read_env_file(path)
+    except BadSettings as error:
+        raise RunFailed(str(error)) from None

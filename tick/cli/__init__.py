@@ -26,4 +26,4 @@ def run_command(words: list[str]) -> int:
         return exits.guarded(lambda: tick_now({"config": words[2]} if words[2:] else {}))
     from tick.cli.group import invoke
 
-    return exits.guarded(invoke)
+    return exits.guarded(lambda: invoke(words))

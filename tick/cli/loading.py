@@ -17,7 +17,7 @@ def load(given: Mapping[str, Any]) -> tuple[Tick, BadSettings | None]:
 
 
 def imports_done() -> None:
-    """What has been imported lives to the end: never scanning it again also keeps forked workers' pages shared."""
+    """What has been imported lives to the end: the garbage collector need never scan it again."""
     gc.freeze()
     gc.enable()
     gc.set_threshold(30_000)  # late imports and batches make many objects, and hardly any cycles

@@ -8,6 +8,8 @@ from typing import Any
 
 from tick.cli import exits, loading
 from tick.cli.text import printable
+from tick.errors import BadSettings
+from tick.loading import alert_import_failure
 from tick.model import Report
 
 _OUTPUT_SHOWN = 2000
@@ -22,10 +24,15 @@ class _Printer(logging.Handler):
 
 
 def show_log(level: int) -> None:
+    """Prints tick's log lines from that level on, and keeps the app's own set-up from printing any: cron mails them."""
     log = logging.getLogger("tick")
-    log.addHandler(_Printer(level))
-    if not log.isEnabledFor(level):
+    consoles = [each for each in logging.root.handlers if getattr(each, "stream", None) in (sys.stdout, sys.stderr)]
+    for handler in consoles:
+        handler.addFilter(lambda record: record.name != "tick")
+    has_other_handlers = log.handlers or len(consoles) < len(logging.root.handlers)
+    if not (has_other_handlers and log.isEnabledFor(level)):
         log.setLevel(level)
+    log.addHandler(_Printer(level))
 
 
 class _Progress:
@@ -50,10 +57,18 @@ def tick_now(
     verbose: bool = False,
     trigger: str | None = None,
 ) -> int:
-    app, error = loading.load(given)
+    try:
+        app, error = loading.load(given)
+    except BadSettings as failure:
+        alert_import_failure(failure, **given)
+        raise
     if error:
         exits.complain(error)
-    app.open(create=app.name is not None)
+    app.open(create=app.name is not None or bool(error))
+    if app.settings.stay:
+        from tick.cli.forever import report_started
+
+        report_started()
     loading.imports_done()
     terminal = sys.stdout.isatty()
     show_log(logging.INFO if verbose else logging.WARNING)

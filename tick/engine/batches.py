@@ -1,186 +1,215 @@
-"""Chooses what to claim next, and how much of it."""
+"""Plans batches: which due tasks go to which free worker, and how many more workers are worth starting.
 
-from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from datetime import datetime, timedelta
+These are pure functions of the candidates, their measured times and the free places.
+"""
 
-from tick.config import options
-from tick.engine.held_claims import BATCH_BYTES, Dispatcher
-from tick.engine.shift import Shift
-from tick.errors import Invalid
-from tick.model import Claim, Outcome, Owner, Spec, Status, Task, quick
-from tick.schedule import slots
-from tick.schedule.durations import format_duration
-from tick.store import due, leases
-from tick.store.due import Candidate, Reach
-from tick.store.idle_check import Survey
-from tick.store.lanes import ORDINARY_LANES, RECURRING_LANES, Lane
-from tick.tasks import plan
-from tick.tasks.placement import is_for, limit_locks, own_user
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from math import inf
+from typing import NamedTuple
 
-MOST_HELD = 6000
-"""Claims at once. It bounds memory, and how many tasks one crash can touch."""
+BATCH_SECONDS = 0.2
+BATCH_BYTES = 2 * 1024 * 1024
+MOST_IN_BATCH = 2000
 
-_MOST_PASSED_OVER = 5000
-_SUSPECTS_WAIT = timedelta(minutes=2)
+_SPREAD_SECONDS = 0.03
+"""Once a batch has been given this much more work, other free workers get their share."""
+
+_CLAIM_SECONDS = 0.02
+"""About what it costs to claim a task by itself."""
+
+_LEAST_SLOW = 0.05
+
+
+class Kind(NamedTuple):
+    """Only tasks of one kind share a batch."""
+
+    recurring: bool = False
+    lease: float | None = None
+    group: str | None = None
+    rate: str | None = None  # the name that its starts are counted under
+    shared: str | None = None  # the function, if its runs share an event loop
+    unqueued: bool = False  # claimed only when it can start at once, as at-most-once tasks must be
+
+
+@dataclass(eq=False, slots=True)
+class Needs:
+    """What running a task takes. The candidates that agree in all of this share one instance."""
+
+    function: str
+    kind: Kind
+    concurrency: int
+    seconds: float
+    measured: bool = True  # otherwise `seconds` is a guess
+    output: int = 0  # bytes
+    limit: int = 1  # of its group
+    spacing: float = 0.0  # between the starts of its rate
 
 
 @dataclass
-class _Wish:
-    """A batch that is yet to be claimed."""
+class Places:
+    """What is free. Planning uses it up."""
 
-    like: Candidate
-    spec: Spec
-    room: int
+    workers: list[int]  # ready, and without a batch
+    for_recurring: int  # how many more workers each kind of task may occupy
+    for_one_offs: int
+    claims: int  # how many more this tick may hold
+    size: int  # and how many more bytes
+    shared_worker: int | None = None  # has runs on its event loop
+    taken: Counter[str] = field(default_factory=Counter)  # by function: places in use on this host, except for `queued`
+    queued: Mapping[str, int] = field(default_factory=dict)  # by function: this tick's claims on the shared worker
+    groups: dict[str, int] = field(default_factory=dict)  # free places
+    starts: dict[str, int] = field(default_factory=dict)  # that each rate allows now
+
+
+@dataclass(eq=False, slots=True)
+class PlannedBatch:
+    worker: int
+    kind: Kind
+    most: int = MOST_IN_BATCH
+    width: int = 1  # how many of its runs may go on at once
     ids: list[int] = field(default_factory=list)
+    needs: set[Needs] = field(default_factory=set)
+    functions: set[str] = field(default_factory=set)
+    seconds: float = 0.0
     size: int = 0
-    lock: str | None = None
+    turn_ends: float = 0.0  # the `seconds` at which the next task looks for a batch with less work
+
+    @property
+    def has_room(self) -> bool:
+        return len(self.ids) < self.most and self.size < BATCH_BYTES and self.seconds < BATCH_SECONDS
+
+    @property
+    def slow_after(self) -> float:
+        """A job that takes this long was not expected to, and must not hold up those behind it."""
+        expected = (needs.seconds for needs in self.needs if needs.seconds < BATCH_SECONDS)
+        return max(_LEAST_SLOW, 2 * max(expected, default=0))
 
 
-class Picker:
-    def __init__(self, shift: Shift, dispatcher: Dispatcher, noticed_at: datetime) -> None:
-        self._shift, self._dispatcher, self._context = shift, dispatcher, dispatcher.context
-        self._noticed_at = noticed_at
-        self.reach = Reach(shift.host, own_user())
-        self.behind = False  # the last look left due tasks for want of a worker
-        self._appetite = 0
-        self._alone = False
+class Plan(NamedTuple):
+    batches: list[PlannedBatch]
+    waiting: dict[Needs, int]  # how many tasks lack only a worker
+    blocked: dict[Needs, int]  # and how many lack a place of their function or group, or wait for their rate
 
-    def fill(self, survey: Survey, epoch: datetime, horizon: datetime) -> None:
-        """Starts a batch for each free worker, as far as anything is due."""
-        dispatcher, now = self._dispatcher, survey.now
-        self._alone = self._alone and bool(dispatcher.held)
-        self.behind = False
-        reach = replace(self.reach, groups=set(), ids=set(self.reach.ids))
-        heads = {lane: head for lane, head in survey.lanes.items() if head}
-        suspects_due = Lane.SUSPECT in heads and heads[Lane.SUSPECT] <= now
-        # Suspects go last, since nothing runs beside them. Every other minute, those kept waiting go first.
-        if suspects_due and heads[Lane.SUSPECT] < now - _SUSPECTS_WAIT and now.minute % 2:
-            self._claim_suspect(reach, now, epoch)
-        # One-offs leave a worker free for a recurring task that falls due while this tick is claiming.
-        recurring = [lane for lane in heads if lane in RECURRING_LANES and heads[lane] <= horizon]
-        for lane, head in heads.items():
-            one_offs_due = lane > RECURRING_LANES[-1] and head <= now
-            spare = int(one_offs_due and dispatcher.capacity > 1 and self._awaits(recurring, now, horizon))
-            while lane in ORDINARY_LANES and head <= now:
-                free = 0 if self._alone or dispatcher.held >= MOST_HELD else dispatcher.free - spare
-                if free <= 0:
-                    self.behind = True
-                    return
-                if not self._claim_from(lane, free, reach, now, epoch):
-                    break
-        if suspects_due:
-            self._claim_suspect(reach, now, epoch)
-        self.behind |= bool(reach.groups)
 
-    def _awaits(self, lanes: list[int], now: datetime, horizon: datetime) -> bool:
-        return bool(lanes and due.next_awaited(self._context.db, lanes, self.reach, now, horizon, horizon))
+def plan(candidates: Iterable[tuple[int, int, Needs]], places: Places) -> Plan:
+    """Gives out candidates, each an id, the size of its parameters and its needs, in their order."""
+    batches: list[PlannedBatch] = []
+    filling: dict[Needs, PlannedBatch] = {}
+    left: dict[Needs, int] = {}
+    for id, size, needs in candidates:
+        if needs in left:
+            left[needs] += 1
+            continue
+        batch, rate = filling.get(needs), needs.kind.rate
+        if places.claims <= 0 or places.size <= 0 or (rate and places.starts.get(rate, 0) <= 0):
+            batch = None
+        elif not (
+            batch and batch.seconds < batch.turn_ends and len(batch.ids) < batch.most and batch.size < BATCH_BYTES
+        ):
+            batch = _batch_for(needs, batches, places)
+        if batch is None:
+            left[needs] = 1
+            continue
+        filling[needs] = batch
+        batch.ids.append(id)
+        batch.seconds += needs.seconds if batch.width == 1 else 0
+        batch.size += size + needs.output
+        places.claims -= 1
+        places.size -= size + needs.output
+        if rate:
+            places.starts[rate] -= 1
+    blocked = {needs: count for needs, count in left.items() if _free_places(needs, batches, places) <= 0}
+    return Plan(batches, {needs: count for needs, count in left.items() if needs not in blocked}, blocked)
 
-    def _claim_suspect(self, reach: Reach, now: datetime, epoch: datetime) -> None:
-        while not (self._dispatcher.held or self._dispatcher.working) and self._dispatcher.free:
-            if not self._claim_from(Lane.SUSPECT, 1, reach, now, epoch):
-                return
-            self._alone = bool(self._dispatcher.held)
 
-    def _claim_from(self, lane: int, free: int, reach: Reach, now: datetime, epoch: datetime) -> bool:
-        """False once the lane has nothing more for this tick."""
-        limit = min(max(self._appetite, 2 * free), MOST_HELD // 3, MOST_HELD - self._dispatcher.held)
-        found = due.candidates(self._context.db, lane, now, reach, limit)
-        wishes: dict[Owner, list[_Wish]] = defaultdict(list)
-        try:
-            for wish in self._wishes(found, free, reach, alone=lane == Lane.SUSPECT):
-                owner = self._shift.owner(wish.spec.lease)
-                taken = {other.lock for others in wishes.values() for other in others if other.lock}
-                if not wish.spec.group or self._enter_group(owner, wish, reach, taken):
-                    wishes[owner].append(wish)
-        finally:  # a lock that goes unused is given back; starting its batch withdraws this
-            for owner, some in wishes.items():
-                for lock in filter(None, (wish.lock for wish in some)):
-                    self._dispatcher.release(owner, lock)
-        wanted = sum(len(wish.ids) for some in wishes.values() for wish in some)
-        self._appetite = max(4 * wanted, self._appetite // 2)
-        odd: list[Task] = []
-        for owner, some in wishes.items():
-            won = {t.id: t for t in self._dispatcher.claim(owner, [id for wish in some for id in wish.ids], now)}
-            for wish in some:
-                reach.ids.update(id for id in wish.ids if id not in won)
-                odd += self._start(owner, wish, [won[id] for id in wish.ids if id in won], reach, now, epoch)
-        # Only now may anything fail: each claim above must first have been started or handed back.
-        plan.replan(self._context, odd, now, self._shift.problem)
-        return bool(found) and len(reach.ids) < len(self.reach.ids) + _MOST_PASSED_OVER
+def _free_places(needs: Needs, batches: list[PlannedBatch], places: Places) -> int:
+    """How many more batches could start with such a task, if there were workers for them."""
+    kind, free = needs.kind, needs.concurrency - places.taken[needs.function]
+    if kind.shared:
+        held = places.queued.get(needs.function, 0)
+        planned = (batch for batch in batches if batch.kind.shared == needs.function)
+        if kind.group:
+            free -= held + sum(1 for _ in planned)
+        else:
+            free += _ahead(needs, free) - held - sum(len(batch.ids) for batch in planned)
+    if kind.group:
+        free = min(free, places.groups.get(kind.group, 0))
+    return min(free, places.starts.get(kind.rate, 0)) if kind.rate else free
 
-    def _wishes(self, found: Sequence[Candidate], free: int, reach: Reach, *, alone: bool) -> list[_Wish]:
-        wishes: list[_Wish] = []
-        growing: dict[tuple[str, str | None, str | None], _Wish] = {}
-        for candidate in found:
-            id, action, text, group, size = candidate
-            wish = growing.get((action, text, group))
-            if wish is None or len(wish.ids) >= wish.room or wish.size >= BATCH_BYTES:
-                if len(wishes) == free or (spec := self._spec(candidate, reach)) is None:
-                    continue
-                single = alone or spec.group or spec.on_lost == "skip"
-                wish = _Wish(candidate, spec, 1 if single else self._dispatcher.sizes.get(action, 1))
-                growing[action, text, group] = wish
-                wishes.append(wish)
-            wish.ids.append(id)
-            wish.size += size or 0
-        return wishes
 
-    def _spec(self, candidate: Candidate, reach: Reach) -> Spec | None:
-        """What must be known of a task before it is claimed. None if it is not for this host."""
-        try:
-            action = options.parse_option("action", candidate.action)
-            if action == candidate.action and not self._context.knows(action):
-                reach.actions.add(action)
-                return None
-            group = options.clean({"group": candidate.group}) if candidate.group else {}
-            spec = Spec(**self._context.registry.defaults(action) | options.load_values(candidate.options) | group)
-        except Invalid:
-            return Spec()  # it is set aside once it is claimed
-        if spec.when and not self._context.settings.allow_commands:
-            self._pass_over(candidate.id, reach)
+def _ahead(needs: Needs, width: int) -> int:
+    """How many tasks may be claimed beyond the places on an event loop, so that no place waits for the database."""
+    if needs.kind.unqueued or needs.kind.rate or not needs.measured or width <= 0:
+        return 0
+    return 0 if needs.seconds >= BATCH_SECONDS else int(width * 0.75 * BATCH_SECONDS / max(needs.seconds, 0.001))
+
+
+def _batch_for(needs: Needs, batches: list[PlannedBatch], places: Places) -> PlannedBatch | None:
+    """Quick tasks gather in one batch, and slower ones are spread over the free workers."""
+    kind, function = needs.kind, needs.function
+    has_place = not kind.shared and places.taken[function] < needs.concurrency
+    usable = [b for b in batches if b.kind == kind and b.has_room and (has_place or function in b.functions)]
+    batch = next((each for each in usable if each.seconds < each.turn_ends), None)
+    if batch is None:
+        batch = _new_batch(needs, batches, places) or min(usable, key=lambda each: each.seconds, default=None)
+        if batch is None:
             return None
-        return spec
+        batch.turn_ends = min(batch.seconds + _SPREAD_SECONDS, BATCH_SECONDS) if batch.width == 1 else inf
+    if function not in batch.functions and not kind.shared:
+        places.taken[function] += 1
+    batch.functions.add(function)
+    batch.needs.add(needs)
+    return batch
 
-    def _pass_over(self, id: int, reach: Reach) -> None:
-        reach.ids.add(id)
-        self.reach.ids.add(id)
 
-    def _enter_group(self, owner: Owner, wish: _Wish, reach: Reach, taken: set[str]) -> bool:
-        group = wish.spec.group or ""
-        if group not in reach.groups:
-            in_use = self._dispatcher.locks | taken
-            wish.lock = leases.acquire_one_of(self._context.db, owner.token, limit_locks(wish.spec), in_use)
-        if wish.lock is None:
-            reach.groups.add(group)
-            reach.ids.update(wish.ids)
-        return wish.lock is not None
+def _new_batch(needs: Needs, batches: list[PlannedBatch], places: Places) -> PlannedBatch | None:
+    kind, free = needs.kind, _free_places(needs, batches, places)
+    if free <= 0:
+        return None
+    if kind.shared and places.shared_worker is not None:
+        worker = places.shared_worker
+    elif places.workers and (places.for_recurring if kind.recurring else places.for_one_offs) > 0:
+        worker = places.workers.pop()
+        places.for_recurring -= kind.recurring
+        places.for_one_offs -= 1
+        places.shared_worker = worker if kind.shared else places.shared_worker
+    else:
+        return None
+    if kind.shared and not kind.group:
+        batch = PlannedBatch(worker, kind, min(free, MOST_IN_BATCH), needs.concurrency - places.taken[needs.function])
+    else:  # one run at a time, which is what one lock of a group allows
+        batch = PlannedBatch(worker, kind, 1 if kind.unqueued else MOST_IN_BATCH)
+    if kind.group:
+        places.groups[kind.group] -= 1
+    batches.append(batch)
+    return batch
 
-    def _start(
-        self, owner: Owner, wish: _Wish, won: Sequence[Task], reach: Reach, now: datetime, epoch: datetime
-    ) -> list[Task]:
-        """Returns the rows that cannot run as they stand."""
-        dispatcher, policy, like = self._dispatcher, self._context.policy, wish.like[1:4]
-        batch, odd = [], []
-        for task in won:
-            try:
-                spec = policy(task)
-                claim = quick(Claim, (task, spec, slots.take(task, spec, now, self._noticed_at)))
-            except Invalid:
-                odd.append(task)
-                dispatcher.hand_back(owner, task)
-                continue
-            if (task.action, task.options, task.limit_group) != like:  # edited since the hint was read
-                dispatcher.end(owner, claim, None)
-            elif (spec.hosts or spec.user) and not is_for(spec, reach.host, reach.user):
-                self._pass_over(task.id, reach)
-                dispatcher.end(owner, claim, None)
-            elif claim.slot.too_late:
-                reason = f"no tick came within {format_duration(spec.grace)} of its time"
-                dispatcher.end(owner, claim, Outcome(Status.SKIPPED, now, error=reason))
-            else:
-                batch.append(claim)
-        if batch:
-            dispatcher.start(owner, batch, epoch, wish.lock)
-        return odd
+
+class Demand(NamedTuple):
+    """How many more workers the waiting tasks call for."""
+
+    usable: int  # the most that the limits would let them use
+    worthwhile: int  # as many as would each work for longer than it takes to start
+
+
+def demand(plan: Plan, places: Places, start_up: float) -> Demand:
+    """`places` is what the plan has left, and `start_up` how long a new worker takes to get ready."""
+    rooms = {True: places.for_recurring, False: places.for_one_offs}
+    usable, seconds = 0, 0.0
+    counted: set[str] = set()
+    for needs, count in plan.waiting.items():
+        kind = needs.kind
+        if kind.shared and places.shared_worker is not None:
+            continue
+        # One worker serves all that share an event loop, and a group's places serve all of its functions.
+        key = "" if kind.shared else kind.group or needs.function
+        free = 0 if key in counted else 1 if kind.shared else _free_places(needs, plan.batches, places)
+        workers = max(min(count, free, rooms[kind.recurring]), 0)
+        counted.add(key)
+        usable += workers
+        rooms[True] -= workers * kind.recurring
+        rooms[False] -= workers
+        seconds += count * max(needs.seconds * needs.measured, _CLAIM_SECONDS * kind.unqueued)
+    return Demand(usable, min(usable, int(seconds / start_up)))

@@ -1,214 +1,381 @@
-"""Follows claims from the moment they are won until their outcomes are saved."""
+"""The one owner of a tick's claims, from the moment that they are won until their outcomes are saved."""
 
-import time
-from collections import deque
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from itertools import count
+from functools import partial
+from typing import Self
 
-from tick.engine.saving import Saver, handed_back
-from tick.engine.shift import Shift
-from tick.errors import Busy
-from tick.model import Claim, Outcome, Owner, Status, Task, quick
+from tick.engine.batches import BATCH_BYTES, PlannedBatch
+from tick.engine.lease_renewal import LeaseRenewer
+from tick.engine.pending_writes import PendingWrites
+from tick.engine.report import Reporter, log
+from tick.engine.shutdown import Shutdown
+from tick.engine.timings import function_of
+from tick.engine.worker_pool import WorkerPool
+from tick.errors import Busy, Refused
+from tick.model import Claim, Outcome, Owner, Slot, Spec, Task, quick
+from tick.registry import BUILT_IN
+from tick.schedule import checkpoints, losses
 from tick.store import claims, leases
 from tick.store.claims import Ending
-from tick.workers.jobs import TERMINATED, CrewLost, Job, Order, Progress, Result, clock
+from tick.store.workloads import Workload
+from tick.tasks.context import Context
+from tick.workers.messages import CRASHED, TERMINATED, UNFIT, BatchNews, Message, Order, Result, Running, clock
 
-MOST_IN_BATCH = 1000
-BATCH_SECONDS = 0.25
-BATCH_BYTES = 4 * 1024 * 1024
+LEFT_FOR_OTHER_CODE = timedelta(minutes=10)
+"""How long a task whose parameters do not fit this code is left for a tick that they do fit."""
+
 _CANCEL_CHECK_EVERY = 0.5
+_GATHER_FOR = 0.05
+_GATHER_COUNT = 1000
 
 
 @dataclass
-class _Batch:
+class Batch:
+    """Claims that a worker has been given."""
+
+    plan: PlannedBatch
     owner: Owner
-    action: str
-    claims: deque[Claim]
+    claims: dict[int, Claim]  # by task id, until their jobs end
     epoch: datetime  # the database's time at zero on `clock`
     lock: str | None
-    done: int = 0
-    running: bool = False  # its first claim has been seen running
-    seconds: float = 0.0
-    size: int = 0
+    began: float = field(default_factory=clock)
+    id: int = 0
+    shown: dict[int, float] = field(default_factory=dict)  # the tasks that history shows as running, and their starts
 
 
-class Dispatcher:
-    def __init__(self, shift: Shift, on_output: Callable[[bytes], object] | None = None, patience: float = 0) -> None:
-        self._shift, self._on_output = shift, on_output
-        self.context = shift.context.with_patience(patience)
-        self.capacity = shift.context.settings.workers
-        self.sizes: dict[str, int] = {}  # by action: how many make a batch
-        self.saver = Saver(shift, self.context)
-        self._ids = count()
-        self._batches: dict[int, _Batch] = {}
-        self._errands: dict[int, Callable[[Result], None]] = {}
-        self._owed = self.saver.owed
-        self._checked_at = 0.0
+class HeldClaims:
+    def __init__(
+        self, context: Context, trigger: str, pool: WorkerPool, reporter: Reporter, shutdown: Shutdown
+    ) -> None:
+        # The loop must keep listening to its workers, so it tries a locked database again by itself.
+        self.context, self.lock_patience = context.with_patience(0), context.db.patience
+        self.pool, self.reporter, self._shutdown = pool, reporter, shutdown
+        self.leases = LeaseRenewer(context, pool.link, trigger)
+        self.batches: list[Batch] = []
+        self.changes = 0  # rises when a place comes free or a task is rescheduled, so that more may be claimable
+        self.recurring_saved = 0
+        self.unfit: list[Task] = []  # handed back for other code; whoever claims takes them off the list
+        self._on_output: Callable[[bytes], object] | None = None
+        self._pending = PendingWrites(self.context)
+        self._to_show: dict[Owner, dict[int, tuple[Claim, Outcome]]] = defaultdict(dict)
+        self._spare_locks: list[tuple[Owner, str]] = []
+        self._doubtful: list[tuple[Owner, int, Sequence[int]]] = []  # claims whose transaction ended in an error
+        self._in_doubt = False  # a task may carry one of our tokens without our knowing
+        self._in_sentry: set[int] = set()
+        self._unsaved_output = self._shared_ends = 0
+        self._cancels_checked = self._used_thread = 0.0
+
+    # What is held
 
     @property
-    def working(self) -> int:
-        return len(self._batches) + len(self._errands)
+    def running(self) -> bool:
+        return self.pool.busy
 
     @property
-    def free(self) -> int:
-        return max(self.capacity - len(self._batches), 0)
+    def count(self) -> int:
+        return sum(len(batch.claims) for batch in self.batches) + self._pending.count
 
     @property
-    def held(self) -> int:
-        return sum(len(batch.claims) for batch in self._batches.values()) + self.saver.held
+    def size(self) -> int:
+        """Roughly the bytes of the tasks on the shared worker. Other batches are few, and each is capped."""
+        running = (
+            batch.plan.size * len(batch.claims) // len(batch.plan.ids)
+            for batch in self.batches
+            if batch.plan.kind.shared
+        )
+        return sum(running)
 
     @property
     def unsaved(self) -> bool:
-        return self.saver.pending
+        return bool(
+            self._pending.count or self._pending.is_writing or self._to_show or self._spare_locks or self._doubtful
+        )
 
-    @property
-    def locks(self) -> set[str]:
-        return {batch.lock for batch in self._batches.values() if batch.lock}
+    def tasks(self) -> Iterator[Task]:
+        yield from (claim.task for batch in self.batches for claim in batch.claims.values())
+        yield from self._pending.tasks()
 
-    def claim(self, owner: Owner, ids: Sequence[int], now: datetime, by_hand: str | None = None) -> list[Task]:
+    def queued(self) -> Counter[str]:
+        """By function: the claims on the shared worker. A group's batch runs one at a time, and so counts once."""
+        queued: Counter[str] = Counter()
+        for batch in self.batches:
+            if function := batch.plan.kind.shared:
+                queued[function] += 1 if batch.plan.kind.group else len(batch.claims)
+        return queued
+
+    def places(self, *, shared: bool = True) -> Counter[str]:
+        """By function: how many runs may be going on."""
+        places: Counter[str] = Counter()
+        widths = {}
+        for batch in self.batches:
+            if not batch.plan.kind.shared:
+                places.update(batch.plan.functions)
+            elif shared:
+                widths[batch.plan.kind.shared] = None if batch.plan.kind.group else batch.plan.width
+        for function, count in self.queued().items() if widths else ():
+            places[function] += min(count, widths[function] or count)
+        return places
+
+    # Claiming and starting
+
+    def acquire(self, owner: Owner, locks: Sequence[str]) -> set[str]:
+        """Takes groups' locks. Each is given back at the next save, unless a batch has been started with it."""
+        self._spare_locks += [(owner, lock) for lock in locks]
+        return leases.acquire(self.context.db, owner.token, locks) if locks else set()
+
+    def claim(
+        self,
+        owner: Owner,
+        ids: Sequence[int],
+        now: datetime,
+        *,
+        by_hand: str | None = None,
+        workload: tuple[Collection[str], Workload] | None = None,
+    ) -> list[Task]:
+        """The caller must pass each task that is won to `start`, `end` or `hand_back`."""
         number = leases.random_number()
         try:
-            return claims.claim(self.context.db, owner.token, number, ids, now, by_hand)
+            return claims.claim(self.context.db, owner.token, number, ids, now, by_hand, workload)
         except BaseException as error:
-            self._shift.in_doubt |= not isinstance(error, Busy)  # a lost commit may land even after our read-back
-            self._owed[owner].doubtful.append((number, ids))
+            self._in_doubt |= not isinstance(error, Busy | Refused)  # a lost commit may land even after our read-back
+            self._doubtful.append((owner, number, ids))
             raise
 
-    def start(self, owner: Owner, batch: Sequence[Claim], epoch: datetime, lock: str | None = None) -> None:
-        first, spec, _ = batch[0]
-        trigger = first.by_hand or owner.trigger
-        jobs: list[Job] = [
-            (t.name, t.params, slot.scheduled_for.timestamp(), t.attempts + 1, slot.merged, trigger, spec.user)
-            for t, spec, slot in batch
-        ]
-        id = next(self._ids)
-        self._batches[id] = _Batch(owner, first.action, deque(batch), epoch, lock)
-        if lock and owner in self._owed:
-            self._owed[owner].locks.discard(lock)
-        order = Order(first.action, owner.token, spec.timeout, spec.when, stream=self._on_output is not None)
-        self._shift.hire().start(id, order, jobs)
-
-    def ask_supplier(self, name: str, on_result: Callable[[Result], None]) -> None:
-        id = next(self._ids)
-        self._errands[id] = on_result
-        order = Order(name, timeout=self.context.settings.supplier_timeout, supplier=True)
-        self._shift.hire().start(id, order, [(name, None, time.time(), 1, 0, self._shift.trigger, None)])
+    def start(
+        self,
+        plan: PlannedBatch,
+        owner: Owner,
+        batch_claims: Sequence[Claim],
+        epoch: datetime,
+        lock: str | None = None,
+        on_output: Callable[[bytes], object] | None = None,
+    ) -> None:
+        first, kind = batch_claims[0].task, plan.kind
+        order = Order(
+            trigger=first.by_hand or owner.trigger,
+            token=owner.token,
+            claim=first.claim,
+            timed=any(spec.timeout for _, spec, _ in batch_claims),
+            slow_after=plan.slow_after,
+            queue=kind.shared and (lock or kind.shared),
+            width=plan.width,
+            stream=on_output is not None,
+        )
+        batch = Batch(plan, owner, {claim.task.id: claim for claim in batch_claims}, epoch, lock)
+        self.batches.append(batch)
+        self._on_output, self._shared_ends = on_output, 0
+        if lock:
+            self._spare_locks.remove((owner, lock))
+        batch.id = self.pool.run(plan.worker, order, _jobs(batch_claims, kind.recurring), partial(self._hear, batch))
 
     def end(self, owner: Owner, claim: Claim, outcome: Outcome | None) -> None:
         """Ends a claim without running it."""
-        self._owed[owner].endings.append(Ending(claim, outcome))
+        self._pending.endings_of(owner).append(Ending(claim, outcome))
 
     def hand_back(self, owner: Owner, task: Task) -> None:
-        self._owed[owner].endings.append(handed_back(task))
-
-    def release(self, owner: Owner, lock: str) -> None:
-        self._owed[owner].locks.add(lock)
+        self.end(owner, Claim(task, Spec(), Slot(task.slot or datetime.min)), None)
 
     def recall(self) -> None:
-        if self._shift.crew:
-            self._shift.crew.recall()
+        self.pool.link.recall()
 
     def stop_all(self, status: str, reason: str) -> None:
-        for id in (*self._batches, *self._errands):
-            self._shift.hire().stop(id, None, status, reason)
+        self.pool.link.stop_all(status, reason)
+        self._pending.give_up_after = 0
+        if status == "lost" and self.batches:
+            self.reporter.problem("this tick was told to stop, and cut off the runs that outlasted shutdown_grace")
 
-    def listen(self, timeout: float) -> bool:
-        """Waits for news from the workers. True if one of them became free."""
-        before = self.working
-        if not before:
-            self.saver.wait(timeout)
-            return False
-        try:
-            for progress in self._shift.hire().wait(timeout):
-                if progress.batch in self._batches:
-                    self._hear(self._batches[progress.batch], progress)
-                elif progress.results or progress.unstarted:
-                    self._hear_errand(progress)
-        except CrewLost:
-            self._lose_all()
-        return self.working < before
+    # News from the workers
 
-    def _hear_errand(self, progress: Progress) -> None:
-        on_result = self._errands.pop(progress.batch)
-        for result in progress.results:
-            on_result(result)
-
-    def _hear(self, batch: _Batch, progress: Progress) -> None:
-        owed, epoch = self._owed[batch.owner], batch.epoch
-        if progress.streamed and self._on_output:
-            self._on_output(progress.streamed)
-        observed = self._shift.observers
-        for status, started, duration, error, value, later, output in progress.results:
-            claim = batch.claims.popleft()
-            if batch.running:
-                batch.running = False
-                owed.running.pop(claim.task.id, None)
-            elif observed:
-                self._tell_started(claim)
-            if status == TERMINATED:  # at a shutdown, init signals the workers along with the tick
-                status = Status.LOST if self._shift.signals else Status.FAILED
-            outcome = quick(
-                Outcome, (status, epoch + timedelta(0, started), duration, error, output, value, later, False, False)
-            )
-            owed.endings.append(quick(Ending, (claim, outcome)))
-            batch.seconds += duration
-            if error or output or value:
-                batch.size += len(error or "") + len(output or "") + len(value or "")
-        batch.done += len(progress.results)
-        owed.endings += [Ending(batch.claims.pop(), None) for _ in range(progress.unstarted)]
-        if progress.running and batch.claims:
-            claim, (started, output) = batch.claims[0], progress.running
-            if not batch.running:
-                self._tell_started(claim)
-            batch.running = True
-            self.sizes[batch.action] = 1
-            owed.running[claim.task.id] = claim, Outcome("running", epoch + timedelta(0, started), output=output)
+    def _hear(self, batch: Batch, news: BatchNews | None) -> None:
+        if news is None:
+            self._lose(batch)
+        else:
+            if news.streamed and self._on_output:
+                self._on_output(news.streamed)
+            if news.results:
+                self._hear_results(batch, news.results)
+            for id in news.unstarted:
+                self.end(batch.owner, batch.claims.pop(id), None)
+            for running in news.running:
+                self._hear_running(batch, Running(*running))
+            if (news.unstarted or news.running) and not batch.plan.kind.shared:
+                batch.plan.functions = {function_of(claim.task) for claim in batch.claims.values()}
         if not batch.claims:
-            self._close(progress.batch)
-        if progress.trouble:
-            self.capacity = len(self._batches)
-            self._shift.problem(f"{progress.trouble}; going on with {self.capacity}")
+            self.batches.remove(batch)
+            self._spare_locks += [(batch.owner, batch.lock)] if batch.lock else []
 
-    def _tell_started(self, claim: Claim) -> None:
-        if self._shift.observers:
-            self._shift.observers.run_started(claim)
+    def _hear_results(self, batch: Batch, results: Sequence[Message]) -> None:
+        """Every run goes through this loop, so the usual one gets by on few calls."""
+        endings, epoch, held, shown = self._pending.endings_of(batch.owner), batch.epoch, batch.claims, batch.shown
+        observed, own_functions = self.reporter.observers, batch.plan.kind.recurring
+        durations: dict[str, list[float]] = defaultdict(list)
+        sizes: dict[str, int] = defaultdict(int)
+        for result in results:
+            id, status, started, duration, error, value, later, final, _, output, progress = result
+            claim = held.pop(id)
+            task, began = claim.task, epoch + timedelta(0, started)
+            outcome: Outcome | None = quick(
+                Outcome, (status, began, duration, error, output, value, later, final, progress, 0)
+            )
+            if status != "ok":
+                assert outcome
+                outcome = self._unusual_outcome(task, quick(Result, result), outcome)
+            if shown and shown.pop(id, None):
+                self._to_show[batch.owner].pop(id, None)
+            elif observed and outcome:
+                self.reporter.run_started(claim)
+            endings.append(quick(Ending, (claim, outcome)))
+            function = function_of(task) if own_functions and task.action in BUILT_IN else task.action
+            durations[function].append(duration)
+            if error or output or value:
+                sizes[function] += len(error or "") + len(output or "") + len(value or "")
+        for function, seconds in durations.items():
+            self.pool.timings.record(function, sum(seconds), sizes.get(function, 0), len(seconds))
+        self._unsaved_output += sum(sizes.values()) + batch.plan.size * len(results) // len(batch.plan.ids)
+        if batch.plan.kind.shared:  # claiming for each single place would cost more than it gains
+            self._shared_ends += len(results)
+            self.changes += self._shared_ends * 8 >= batch.plan.width
 
-    def _close(self, id: int) -> None:
-        batch = self._batches.pop(id)
-        if batch.lock:
-            self.release(batch.owner, batch.lock)
-        if batch.done:
-            fits = batch.done / max(batch.seconds / BATCH_SECONDS, batch.size / BATCH_BYTES, 1e-9)
-            grown = max(self.sizes.get(batch.action, 1), 4 * batch.done)
-            self.sizes[batch.action] = max(1, int(min(fits, grown, MOST_IN_BATCH)))
+    def _unusual_outcome(self, task: Task, result: Result, outcome: Outcome) -> Outcome | None:
+        if result.in_sentry:
+            self._in_sentry.add(task.id)
+        if result.status == TERMINATED:  # at a shutdown, init signals the workers along with the tick
+            return outcome._replace(status="lost" if self._shutdown.requested else "failed")
+        if result.status == CRASHED:
+            return outcome._replace(status="lost", crashed_among=2)
+        if result.status != UNFIT:
+            return outcome
+        young = task.next_run_at and outcome.started_at - task.next_run_at < LEFT_FOR_OTHER_CODE
+        if task.by_hand or self.context.inline or not young:
+            return outcome._replace(status="failed")
+        log.info("%s is left for newer code: %s", task.name, result.error)
+        self.unfit.append(task)
+        return None
 
-    def _lose_all(self) -> None:
-        self._shift.problem("the guardian process died, and took this tick's runs with it")
-        alone = sum(len(batch.claims) for batch in self._batches.values()) == 1
-        for id, batch in list(self._batches.items()):
-            self._owed[batch.owner].running.clear()
-            for claim in batch.claims:
-                began = claim.task.claimed_at or batch.epoch
-                self.end(
-                    batch.owner, claim, Outcome("lost", began, error="its guardian died", crashed=True, alone=alone)
-                )
-            self._close(id)
-        self._errands.clear()
-        self.capacity = 0
+    def _hear_running(self, batch: Batch, running: Running) -> None:
+        if (claim := batch.claims.get(running.task_id)) is None:
+            return
+        if running.task_id not in batch.shown:
+            batch.shown[running.task_id] = running.started
+            self.reporter.run_started(claim)
+            self.pool.timings.record_unfinished(function_of(claim.task), clock() - running.started)
+            self.changes += not batch.plan.kind.shared  # more workers may be called for
+        began = batch.epoch + timedelta(0, running.started)
+        live = Outcome("running", began, output=running.output, progress=running.progress)
+        self._to_show[batch.owner][running.task_id] = claim, live
 
-    def save(self) -> bool:
-        """Writes what is owed, and says if a claim was released."""
-        held = self.held
-        self.saver.save()
+    def _lose(self, batch: Batch) -> None:
+        company = sum(not losses.is_bystander(t.one_off, t.last_status, t.losses) for t in self.tasks())
+        self._to_show.pop(batch.owner, None)
+        for claim in batch.claims.values():
+            began = claim.task.claimed_at or batch.epoch
+            self.end(
+                batch.owner, claim, Outcome("lost", began, error="its guardian died", crashed_among=max(company, 1))
+            )
+        batch.claims.clear()
+
+    # Saving
+
+    def save(self, *, in_backlog: bool) -> None:
+        """Writes what has happened. After an error, the next call goes on from there.
+
+        In a backlog, outcomes gather for a moment, and go over a second connection while the tick claims more.
+        """
+        db = self.context.db
+        while self._doubtful:
+            owner, number, ids = self._doubtful[-1]
+            for task in claims.claimed(db, owner.token, number, ids):
+                self.hand_back(owner, task)
+            self._doubtful.pop()
+        while self._spare_locks:
+            owner = self._spare_locks[0][0]
+            leases.release(db, owner.token, [lock for holder, lock in self._spare_locks if holder == owner])
+            self._spare_locks = [spare for spare in self._spare_locks if spare[0] != owner]
+            self.changes += 1
+        self._save_outcomes(in_backlog and self.running)
+        for owner in list(self._to_show):
+            with suppress(Refused):  # the outcome is saved with less, and that is reported
+                if self._to_show[owner]:
+                    claims.announce(db, owner, list(self._to_show[owner].values()))
+            del self._to_show[owner]
         self._obey_cancels()
-        return self.held < held
+
+    def _save_outcomes(self, in_backlog: bool) -> None:
+        pending, db = self._pending, self.context.db
+        self._collect(wait=pending.new_count >= 4 * _GATHER_COUNT or self._unsaved_output > 4 * BATCH_BYTES)
+        if not pending.is_writing and not (
+            in_backlog
+            and pending.waited < _GATHER_FOR
+            and pending.new_count < _GATHER_COUNT
+            and self._unsaved_output < BATCH_BYTES
+        ):
+            on_thread = in_backlog and db.can.row_locks and pending.new_count > 0 and not self.context.inline
+            if on_thread:
+                self._used_thread = clock()
+                db.pool.share_one_connection(False)
+            self._unsaved_output = 0
+            pending.write(on_thread=on_thread)
+            self._collect()
+        if not pending.is_writing and clock() - self._used_thread > 0.5:
+            db.pool.share_one_connection(True)
+
+    def _collect(self, *, wait: bool = False) -> None:
+        if (written := self._pending.collect(wait=wait)) is None:
+            return
+        self.reporter.runs_saved(written.runs, self._in_sentry)
+        if self._in_sentry:
+            self._in_sentry -= {run.task_id for run in written.runs}
+        for problem in written.problems:
+            self.reporter.problem(problem)
+        self._in_doubt |= written.abandoned
+        self.changes += bool(written.released)
+        self.recurring_saved += any(run.options is None for run in written.runs)
+        if written.error:
+            raise written.error
 
     def _obey_cancels(self) -> None:
-        running = {batch.claims[0].task.id: id for id, batch in self._batches.items() if batch.running}
-        if running and clock() - self._checked_at >= _CANCEL_CHECK_EVERY:
-            self._checked_at = clock()
-            for task_id in claims.cancelled(self.context.db, running):
-                id = running[task_id]
-                self._shift.hire().stop(id, self._batches[id].done, "cancelled", "cancelled by an operator")
+        if clock() - self._cancels_checked >= _CANCEL_CHECK_EVERY:
+            self._cancels_checked = clock()
+            running = {id: batch.id for batch in self.batches for id in batch.shown}
+            for id in claims.cancelled(self.context.db, running) if running else ():
+                self.pool.link.stop_run(running[id], id, "cancelled", "cancelled by an operator")
+
+    @property
+    def save_within(self) -> float:
+        """How soon `save` should be called again."""
+        return 0.003 if self._pending.is_writing else 0.02 if self.unsaved else 0.25
+
+    def has_lapsed(self) -> bool:
+        if lapsed := self.leases.lapsed:
+            self.reporter.problem("this tick could not renew its lease in time, so its runs were stopped")
+        return lapsed
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failed: object, *_: object) -> None:
+        """Ends every process, and only then the leases."""
+        self._pending.collect(wait=True)
+        self.leases.stop()
+        self.pool.close()
+        self.leases.release(in_doubt=bool(failed) or self._in_doubt)
+        self.context.db.pool.share_one_connection(False)
+
+
+def _jobs(batch: Sequence[Claim], recurring: bool) -> list[Message]:
+    """The fields of `Job`, as plain tuples."""
+    keys = map(checkpoints.key, batch) if recurring else [checkpoints.ONE_OFF] * len(batch)
+    retried = not (recurring and batch[0].task.by_hand)
+    # fmt: off
+    return [
+        (
+            t.id, t.name, t.action, t.params, slot.scheduled_for.timestamp(), t.attempt, slot.merged,
+            retried and t.retried < spec.retries, key, t.checkpoints, spec.timeout, spec.when, spec.user, spec.timezone,
+        )
+        for (t, spec, slot), key in zip(batch, keys, strict=True)
+    ]
+    # fmt: on

@@ -36,7 +36,7 @@ class Observers:
         self._tell(events.TickStopped(self._host, report))
 
     def run_started(self, claim: Claim) -> None:
-        self._tell(events.RunStarted(self._host, claim.task.name, claim.slot.scheduled_for, claim.task.attempts + 1))
+        self._tell(events.RunStarted(self._host, claim.task.name, claim.slot.scheduled_for, claim.task.attempt))
 
     def run_finished(self, run: Run) -> None:
         self._tell(events.RunFinished(self._host, run))

@@ -4,9 +4,8 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from tick.model import FAILURES, Changes, Claim, Hold, Outcome, Spec, Status, Task
-from tick.schedule import slots
+from tick.schedule import checkpoints, losses, slots
 
-LOSS_LIMIT = 3
 LONGEST_BACKOFF = 3600.0
 LAST_ERROR_LIMIT = 500
 RELEASED: Changes = {
@@ -17,7 +16,9 @@ RELEASED: Changes = {
     "woken": 0,
     "moved": 0,
     "cancelled": 0,
+    "completed": None,
 }
+_RECENT_BITS = 2**32 - 1
 
 
 class Settlement(NamedTuple):
@@ -29,9 +30,19 @@ class Settlement(NamedTuple):
 _DONE = Settlement(None)
 
 
+def as_completed(outcome: Outcome) -> Outcome:
+    """The outcome of a run that committed its own done mark. Whatever happened after that is only noted."""
+    if outcome.status == Status.OK:
+        return outcome
+    note = f"completed, and then {outcome.status}: {outcome.error}"
+    return Outcome(Status.OK, outcome.started_at, outcome.duration, note, outcome.output, progress=outcome.progress)
+
+
 def settle(claim: Claim, outcome: Outcome | None) -> Settlement:
     """Releases a claim. Without an outcome it never started, and is handed back as it was."""
     task = claim.task
+    if task.hold and task.hold == Hold.REMOVED:
+        return _DONE
     if outcome is None:
         return Settlement(_with_wake(task, RELEASED, task.claimed_at, task.woken))
     if outcome.status == "ok" and task.one_off and not (task.moved or task.woken):
@@ -40,14 +51,17 @@ def settle(claim: Claim, outcome: Outcome | None) -> Settlement:
     timing, passed, retry_at = _timing(claim, outcome, end)
     if timing is None:
         return _DONE
-    changes = RELEASED | _tally(task, outcome, end) | timing
-    repeat = _repeats(task, claim.spec, outcome)
-    if repeat and (changes.get("losses") or 0) >= LOSS_LIMIT:
-        problem = f"its tick died {LOSS_LIMIT} times while running nothing else"
-        return Settlement(changes | {"hold": Hold.GIVEN_UP.value, "problem": problem})
-    if repeat and not retry_at and not task.one_off:
-        return Settlement(_with_wake(task, changes, end, True), passed, end)
-    return Settlement(_with_wake(task, changes, end, task.woken), passed, retry_at)
+    changes = RELEASED | timing | {"losses": losses.after(task, outcome)}
+    woken = task.woken
+    if (changes["losses"] or 0) >= losses.LIMIT and outcome.crashed_among and changes.get("hold") != Hold.FAILED:
+        problem = f"its tick died {losses.LIMIT} times while running nothing else"
+        changes, retry_at, woken = changes | {"hold": Hold.GIVEN_UP.value, "problem": problem}, None, 0
+    elif _repeats(task, claim.spec, outcome) and not retry_at and not task.one_off:
+        retry_at, woken = end, 1
+    changes |= _counts(claim, outcome, end, final=retry_at is None)
+    if retry_at is None and (task.checkpoints or task.retry_of or task.operator):
+        changes |= _end_of_slot(claim, outcome)
+    return Settlement(_with_wake(task, changes, end, woken), passed, retry_at)
 
 
 def _with_wake(task: Task, changes: Changes, now: datetime | None, woken: int) -> Changes:
@@ -55,24 +69,32 @@ def _with_wake(task: Task, changes: Changes, now: datetime | None, woken: int) -
 
 
 def _repeats(task: Task, spec: Spec, outcome: Outcome) -> bool:
-    return outcome.status == Status.LOST and spec.on_lost == "retry" and not task.cancelled
+    return outcome.status == "lost" and spec.on_lost == "retry" and not task.cancelled
 
 
-def _tally(task: Task, outcome: Outcome, end: datetime) -> Changes:
-    changes: Changes = {"last_status": str(outcome.status), "last_run_at": outcome.started_at}
-    if outcome.status != Status.SKIPPED:
+def _counts(claim: Claim, outcome: Outcome, end: datetime, *, final: bool) -> Changes:
+    """Only a `final` failure counts against the task's health: one that will be retried may yet come right."""
+    task, status = claim.task, str(outcome.status)
+    changes: Changes = {"last_status": status, "last_run_at": outcome.started_at}
+    if status != "skipped":
         changes["run_count"] = task.run_count + 1
-    if outcome.status == Status.OK:
-        changes |= {"last_success_at": end, "streak": 0}
-    elif outcome.status in FAILURES:
+    recent = (task.recent or 0) << 1 & _RECENT_BITS
+    if status == "ok":
+        changes |= {"last_success_at": end, "last_slot_at": claim.slot.scheduled_for, "streak": 0, "recent": recent}
+    elif status in FAILURES:
         error = (outcome.error or "").partition("\n")[0][:LAST_ERROR_LIMIT]
-        changes |= {"fail_count": task.fail_count + 1, "streak": task.streak + 1, "last_error": error}
-    # Any number of losses, zero included, has the task claimed alone from now on.
-    if outcome.crashed:
-        changes["losses"] = (task.losses or 0) + outcome.alone
-    elif outcome.status not in (Status.LOST, Status.SKIPPED):
-        changes["losses"] = None
+        changes |= {"fail_count": task.fail_count + 1, "last_error": error}
+        if final:
+            changes |= {"streak": task.streak + 1, "recent": recent | 1}
     return changes
+
+
+def _end_of_slot(claim: Claim, outcome: Outcome) -> Changes:
+    """A failed slot keeps its checkpoint, for an operator's retry. A one-off that was enqueued again starts afresh."""
+    task, key = claim.task, checkpoints.key(claim)
+    kept = outcome.status != "ok" and key != checkpoints.UNSCHEDULED and not (task.one_off and task.moved)
+    stored = task.checkpoints if kept else checkpoints.without(task.checkpoints, key)
+    return {"checkpoints": stored, "retry_of": None, "operator": None}
 
 
 def _timing(claim: Claim, outcome: Outcome, end: datetime) -> Settlement:
@@ -80,21 +102,34 @@ def _timing(claim: Claim, outcome: Outcome, end: datetime) -> Settlement:
     if task.moved or (task.by_hand and not task.one_off):
         return Settlement({})
     own = (task.slot if slot.extra else None) or slot.scheduled_for
-    delay = _retry_delay(task, spec, outcome)
+    delay = None if outcome.status == "ok" else _retry_delay(task, spec, outcome)
     if delay is not None:
         again = end + timedelta(seconds=delay)
         if not slot.extra or task.one_off or again < own:
             retried = task.retried + (outcome.status in (Status.FAILED, Status.TIMEOUT))
             changes = {"next_run_at": again, "slot_at": own, "attempts": task.attempts + 1, "retried": retried}
-            return Settlement(changes, retry_at=again)
+            return Settlement(changes | _no_longer_failed(task), retry_at=again)
     if task.one_off:
-        return Settlement({"next_run_at": end, "slot_at": None, **slots.FIRST_ATTEMPT}) if task.woken else _DONE
-    changes, passed = slots.after_run(claim, own, end, lost=outcome.status == Status.LOST)
-    return Settlement(changes, passed)
+        return _end_of_one_off(task, outcome, own, end)
+    return Settlement(*slots.after_run(claim, own, end, lost=outcome.status == "lost"))
+
+
+def _end_of_one_off(task: Task, outcome: Outcome, own: datetime, end: datetime) -> Settlement:
+    if task.woken:
+        return Settlement({"next_run_at": end, "slot_at": None, **slots.FIRST_ATTEMPT, **_no_longer_failed(task)})
+    if outcome.status in FAILURES and not task.cancelled:
+        # Its `next_run_at` is the time of the failure, so that the index finds failed one-offs by their age.
+        changes = {"next_run_at": end, "held_since": end, "slot_at": own, "attempts": task.attempts + 1}
+        return Settlement(changes | {"hold": Hold.FAILED.value})
+    return Settlement({}) if task.hold == Hold.FAILED else _DONE  # an interrupted retry by hand has put nothing right
+
+
+def _no_longer_failed(task: Task) -> Changes:
+    return {"hold": None, "held_since": None} if task.hold == Hold.FAILED else {}
 
 
 def _retry_delay(task: Task, spec: Spec, outcome: Outcome) -> float | None:
-    if task.cancelled:
+    if task.cancelled or outcome.final:
         return None
     if _repeats(task, spec, outcome):
         return 0.0

@@ -11,8 +11,10 @@ claimed while its row carries a token, and a lock is held while its row does.
    is either recorded, and will be applied by recovery, or not, and will be recorded as lost. A unique key on the
    claim's number decides between a late owner and its recoverer.
 3. No overlap. Only a dead lease loses its tasks, and a lease dies only after its owner's runs have been stopped
-   (`leases.grace`, `duties/keeper.py`). The recoverer moves them under its own token and finishes them as any
+   (`leases.grace`, `engine/lease_renewal.py`). The recoverer moves them under its own token and finishes them as any
    other claim, so a recoverer that dies is recovered in turn.
+4. Done once. A run may mark its own task as completed (`run_marks.py`). That raises the version too, so whoever
+   finishes the claim reads the row again, and takes the run for a success whatever became of it afterwards.
 """
 
 from collections.abc import Callable, Collection, Sequence
@@ -21,14 +23,14 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from tick.model import Claim, Outcome, Owner, Run, Status, Task, quick
-from tick.schedule.settle import settle
-from tick.store import bulk, leases, meta, runs
+from tick.model import Claim, Hold, Outcome, Owner, Run, Status, Task, quick
+from tick.schedule.settle import RELEASED, as_completed, settle
+from tick.store import bulk, leases, meta, runs, workloads
 from tick.store.database import Tx, reading, writing
-from tick.store.lanes import Lane
 from tick.store.tables import lease, lock, run, task
-from tick.store.tasks import TASK_COLUMNS
+from tick.store.tasks import ONE_OFF, TASK_COLUMNS
 
+_MOST_IDS = 100
 _NEXT_VERSION = task.c.version + 1
 _TO_STAMP = (*TASK_COLUMNS[: Task._fields.index("version")], _NEXT_VERSION)
 """A task as it will be once it is claimed, less the claim."""
@@ -42,6 +44,23 @@ class Ending(NamedTuple):
 class Finished(NamedTuple):
     runs: list[Run]
     blocked: list[Ending]  # still claimed, because someone else is writing to the row; to be tried again
+
+
+class HeldTask(NamedTuple):
+    id: int
+    token: str
+    one_off: bool
+    last_status: str | None
+    losses: int | None
+
+
+class _Sorted(NamedTuple):
+    """Ended claims, by what has become of their rows."""
+
+    ours: Sequence[Ending]
+    changed: dict[int, Claim]  # those of ours whose rows someone has written to, as they are now
+    blocked: list[Ending]
+    removed: list[Ending]
 
 
 def _lock_name(task_id: int) -> str:
@@ -71,8 +90,18 @@ def _win(tx: Tx, token: str, ids: Sequence[int], claimable: sa.ColumnElement[boo
 
 
 @writing
-def claim(tx: Tx, token: str, number: int, ids: Sequence[int], now: datetime, by_hand: str | None = None) -> list[Task]:
+def claim(
+    tx: Tx,
+    token: str,
+    number: int,
+    ids: Sequence[int],
+    now: datetime,
+    by_hand: str | None = None,
+    workload: tuple[Collection[str], workloads.Workload] | None = None,
+) -> list[Task]:
     """Claims those of the tasks that are still free and due. After an error, `claimed` tells what came of it."""
+    if workload:
+        workloads.publish(tx, *workload)
     marks = (token, number, now, by_hand)
     won = [quick(Task, row + marks) for row in _win(tx, token, ids, _claimable(now, bool(by_hand)))]
     stamp = task.update().values(token=token, claim=number, claimed_at=now, by_hand=by_hand, version=_NEXT_VERSION)
@@ -96,8 +125,8 @@ def _unlock(tx: Tx, token: str, ids: Collection[int]) -> None:
 
 def _owned(tx: Tx, token: str, ids: Collection[int]) -> dict[int, int]:
     """The versions of the tasks that still carry the token, locked until the transaction ends."""
-    # Plain SQL asks for a new plan by setting next_run_at to null, and raises no version.
-    version = sa.case((task.c.lane == Lane.UNPLANNED, -task.c.version), else_=task.c.version)
+    # Plain SQL raises no version when it gives a task a later time, or none so that it is planned again.
+    version = sa.case((task.c.next_run_at <= task.c.claimed_at, task.c.version), else_=-task.c.version)
     query = _select(tx, ids, task.c.id, version).where(_carries(token))
     if tx.db.can.transactions:
         query = query.with_for_update(skip_locked=tx.db.can.row_locks)
@@ -107,8 +136,10 @@ def _owned(tx: Tx, token: str, ids: Collection[int]) -> dict[int, int]:
 @writing
 def announce(tx: Tx, owner: Owner, started: Sequence[tuple[Claim, Outcome]]) -> dict[int, int]:
     """Shows runs in history while they go on, with their output so far. Returns their ids, by task id."""
-    owned = _owned(tx, owner.token, [claim.task.id for claim, _ in started])
-    return runs.show_running(tx, [runs.of(owner, claim, live) for claim, live in started if claim.task.id in owned])
+    # The tasks' rows are left alone, since a run's own transaction may be holding one.
+    if not tx.scalar(sa.select(leases.alive(tx, owner.token))):
+        return {}
+    return runs.show_running(tx, [runs.of(owner, claim, live) for claim, live in started])
 
 
 @writing
@@ -116,47 +147,100 @@ def finish(
     tx: Tx, owner: Owner, endings: Sequence[Ending], reread: Callable[[Claim, Task], Claim], *, recorded: bool = False
 ) -> Finished:
     """Records outcomes and releases claims. `reread` brings a claim up to date with a row that changed during it."""
-    claimed_as = {task.id: task.version for (task, _, _), _ in endings}
-    versions = _owned(tx, owner.token, claimed_as)
-    changed = [] if versions == claimed_as else [id for id in claimed_as if versions.get(id) != claimed_as[id]]
-    current = {t.id: t for t in tx.records(Task, _select(tx, changed))} if changed else {}
-    history, updates, deletes, settled, blocked, removed = [], [], [], [], [], []
-    for ending in endings:
-        claim, outcome = ending
-        id = claim.task.id
-        if id not in versions:
-            if id not in current and outcome:
-                removed.append(runs.of(owner, claim, outcome))
-            elif id in current and current[id].token == owner.token:
-                blocked.append(ending)
-            continue
-        now_claim = claim
-        if id in current:
-            if current[id].claim != claim.task.claim:
-                continue
-            now_claim = reread(claim, current[id])
-        if outcome is None and now_claim.task.cancelled:
-            outcome = Outcome(Status.CANCELLED, claim.task.claimed_at or tx.now(), error="cancelled before it started")
-        changes, passed, retry_at = settle(now_claim, outcome)
+    ours, changed, blocked, removed = _sort(tx, owner, endings, reread)
+    history, updates, deletes = [], [], []
+    for claim, outcome in ours:
+        current = claim
+        if changed and claim.task.id in changed:
+            current = changed[claim.task.id]
+            outcome = _outcome_given(current.task, outcome)
+        changes, passed, retry_at = settle(current, outcome)
         if outcome:
             history.append(runs.of(owner, claim, outcome, passed, retry_at))
         if changes is None:
-            deletes.append(now_claim.task)
+            deletes.append(current.task)
         else:
-            updates.append((now_claim.task, changes))
-        settled.append(ending)
-
-    # A task that was removed during its run still gets its history, unless a recoverer has taken that over.
-    if removed and tx.scalar(sa.select(leases.alive(tx, owner.token))):
-        history += runs.unrecorded(tx, removed)
+            updates.append((current.task, changes))
     if not recorded:
-        runs.record(tx, history)
+        history += _of_removed(tx, owner, removed)
+        history = _record(tx, history)
     if not bulk.update_tasks(tx, updates) & bulk.delete_tasks(tx, deletes):
-        kept = _owned(tx, owner.token, [claim.task.id for claim, _ in settled])
-        blocked += [ending for ending in settled if ending.claim.task.id in kept]
+        kept = _owned(tx, owner.token, [claim.task.id for claim, _ in ours])
+        blocked += [ending for ending in ours if ending.claim.task.id in kept]
         history = [row for row in history if row.task_id not in kept]
-    _unlock(tx, owner.token, claimed_as.keys() - {claim.task.id for claim, _ in blocked})
+    if not tx.db.can.row_locks:
+        _unlock(tx, owner.token, {claim.task.id for claim, _ in endings} - {claim.task.id for claim, _ in blocked})
     return Finished(history, blocked)
+
+
+def _sort(tx: Tx, owner: Owner, endings: Sequence[Ending], reread: Callable[[Claim, Task], Claim]) -> _Sorted:
+    """Locks the rows that are still ours. A claim that has been taken over is in none of the lists."""
+    claimed_as = {task.id: task.version for (task, _, _), _ in endings}
+    versions = _owned(tx, owner.token, claimed_as)
+    if versions == claimed_as:
+        return _Sorted(endings, {}, [], [])
+    differing = [id for id in claimed_as if versions.get(id) != claimed_as[id]]
+    rows = {row.id: row for row in tx.records(Task, _select(tx, differing))}
+    ours, changed, blocked, removed = [], {}, [], []
+    for ending in endings:
+        id = ending.claim.task.id
+        if id not in versions:
+            if id not in rows:
+                removed.append(ending)
+            elif rows[id].token == owner.token:
+                blocked.append(ending)
+        elif id not in rows:
+            ours.append(ending)
+        elif rows[id].claim == ending.claim.task.claim:
+            ours.append(ending)
+            changed[id] = reread(ending.claim, rows[id])
+    return _Sorted(ours, changed, blocked, removed)
+
+
+def _outcome_given(row: Task, outcome: Outcome | None) -> Outcome | None:
+    """The outcome, in the light of what was written to the row during the claim."""
+    if outcome is None and row.cancelled and row.claimed_at:
+        return Outcome(Status.CANCELLED, row.claimed_at, error="cancelled before it started")
+    return as_completed(outcome) if outcome and row.completed else outcome
+
+
+def _of_removed(tx: Tx, owner: Owner, removed: Sequence[Ending]) -> list[Run]:
+    """A task that was deleted during its run still gets its history, unless a recoverer has taken that over."""
+    rows = [runs.of(owner, claim, outcome) for claim, outcome in removed if outcome]
+    return runs.unrecorded(tx, rows) if rows and tx.scalar(sa.select(leases.alive(tx, owner.token))) else []
+
+
+def _record(tx: Tx, history: list[Run]) -> list[Run]:
+    """Returns the runs with the ids of those that failed for good, which an operator will want to retry."""
+    runs.record(tx, history)
+    return runs.with_ids(tx, history, [row for row in history if row.status != "ok" and not row.retry_at][:_MOST_IDS])
+
+
+@writing
+def set_aside(tx: Tx, owner: Owner, ending: Ending, cause: str, *, recorded: bool) -> Finished:
+    """Releases a claim whose end the database refuses, and keeps the task from running again."""
+    claim, outcome = ending
+    if not _owned(tx, owner.token, [claim.task.id]):
+        return Finished(
+            [], [ending] * len(tx.column(_select(tx, [claim.task.id], task.c.id).where(_carries(owner.token))))
+        )
+    history = _record(tx, [runs.of(owner, claim, outcome)]) if outcome and not recorded else []
+    ended = f"its run ended {outcome.status}, but that" if outcome else "handing it back"
+    changes = RELEASED | {"hold": Hold.SET_ASIDE.value, "problem": f"{ended} could not be saved: {cause}"}
+    tx.execute(
+        task.update().where(task.c.id == claim.task.id, _carries(owner.token)).values(**changes, version=_NEXT_VERSION)
+    )
+    _unlock(tx, owner.token, [claim.task.id])
+    return Finished(history, [])
+
+
+@writing
+def record_only(tx: Tx, owner: Owner, endings: Sequence[Ending]) -> list[Run]:
+    """Records outcomes and keeps the claims, for recovery to apply once their rows are no longer locked."""
+    if not tx.scalar(sa.select(leases.alive(tx, owner.token))):
+        return []
+    rows = [runs.of(owner, claim, outcome, 0, settle(claim, outcome).retry_at) for claim, outcome in endings if outcome]
+    return _record(tx, runs.unrecorded(tx, rows))
 
 
 @reading
@@ -165,9 +249,10 @@ def cancelled(tx: Tx, ids: Collection[int]) -> list[int]:
 
 
 @reading
-def held_by(tx: Tx, token: str) -> list[int]:
-    """A scan of the table, which is the price of cheap claims. Only recovery pays it."""
-    return tx.column(sa.select(task.c.id).where(_carries(token)))
+def held_by_tick(tx: Tx, token: str) -> list[HeldTask]:
+    """The tasks under all the leases of one tick. This scans the table, which is the price of cheap claims."""
+    query = sa.select(task.c.id, task.c.token, ONE_OFF.label("one_off"), task.c.last_status, task.c.losses)
+    return list(map(HeldTask._make, tx.rows(query.where(leases.same_tick(task.c.token, token)))))
 
 
 @writing
@@ -186,7 +271,7 @@ def record_lost(tx: Tx, owner: Owner, lost: Sequence[tuple[Claim, Outcome]]) -> 
     """Records runs as lost unless they have an outcome, and returns the outcomes that stand, by task id."""
     owned = _owned(tx, owner.token, [claim.task.id for claim, _ in lost])
     rows = [runs.of(owner, *ending, 0, settle(*ending).retry_at) for ending in lost if ending[0].task.id in owned]
-    runs.record(tx, runs.unrecorded(tx, rows), keep_progress=True)
+    runs.record(tx, runs.unrecorded(tx, rows), keep_shown=True)
     return {row.task_id: row for row in runs.outcomes(tx, rows)}
 
 

@@ -1,6 +1,6 @@
-"""Finds what is due. These reads take no locks, so all that they return is a hint."""
+"""Finds what is due. These reads take no locks, so another tick may still claim what they return."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from tick.store.database import Tx, scanning
-from tick.store.lanes import RECURRING_LANES
+from tick.store.lanes import RECURRING_LANES, Lane
 from tick.store.tables import task
 
 
@@ -17,33 +17,46 @@ class Candidate(NamedTuple):
     action: str
     options: str | None
     group: str | None
-    size: int | None
+    size: int  # of its parameters
+
+
+class Suspect(NamedTuple):
+    candidate: Candidate
+    recurring: bool
+    losses: int
+    attempts: int
 
 
 @dataclass
-class Reach:
+class ClaimFilter:
     """Which tasks one tick may take."""
 
     host: str
     user: str | None  # None for root, which can become anyone
-    actions: set[str] = field(default_factory=set)  # not these
-    groups: set[str] = field(default_factory=set)  # nor of these groups
-    ids: set[int] = field(default_factory=set)  # nor these
+    skip_actions: set[str] = field(default_factory=set)
+    skip_groups: set[str] = field(default_factory=set)
+    skip_ids: set[int] = field(default_factory=set)
 
 
-def _within(tx: Tx, reach: Reach) -> list[sa.ColumnElement[bool]]:
+class LaneQuery(NamedTuple):
+    lane: int
+    filter: ClaimFilter
+    since: datetime | None = None  # rows that were due earlier are known to fail the filter
+
+
+def _passing(tx: Tx, wanted: ClaimFilter) -> list[sa.ColumnElement[bool]]:
     hosts = sa.literal(",").concat(sa.func.replace(sa.func.lower(task.c.hosts), " ", "")).concat(",")
     conditions: list[sa.ColumnElement[bool]] = [
-        task.c.hosts.is_(None) | hosts.contains(f",{reach.host},", autoescape=True)
+        task.c.hosts.is_(None) | hosts.contains(f",{wanted.host},", autoescape=True)
     ]
-    if reach.user is not None:
-        conditions.append(task.c.run_as.is_(None) | (task.c.run_as == reach.user))
-    if reach.actions:
-        conditions.append(~tx.among(task.c.action, reach.actions))
-    if reach.groups:
-        conditions.append(task.c.limit_group.is_(None) | ~tx.among(task.c.limit_group, reach.groups))
-    if reach.ids:
-        conditions.append(~tx.among(task.c.id, reach.ids))
+    if wanted.user is not None:
+        conditions.append(task.c.run_as.is_(None) | (task.c.run_as == wanted.user))
+    if wanted.skip_actions:
+        conditions.append(~tx.among(task.c.action, wanted.skip_actions))
+    if wanted.skip_groups:
+        conditions.append(task.c.limit_group.is_(None) | ~tx.among(task.c.limit_group, wanted.skip_groups))
+    if wanted.skip_ids:
+        conditions.append(~tx.among(task.c.id, wanted.skip_ids))
     return conditions
 
 
@@ -53,17 +66,44 @@ def in_order(*columns: sa.ColumnElement[Any]) -> sa.Select[Any]:
     return query.order_by(task.c.lane, task.c.next_run_at, task.c.id)
 
 
+def _due(tx: Tx, lane: int, now: datetime, wanted: ClaimFilter, *more: sa.ColumnElement[Any]) -> sa.Select[Any]:
+    size = sa.func.coalesce(tx.dialect.byte_length(task.c.params), 0)
+    query = in_order(task.c.id, task.c.action, task.c.options, task.c.limit_group, size, *more)
+    return query.where(task.c.lane == lane, task.c.next_run_at <= now, task.c.token.is_(None), *_passing(tx, wanted))
+
+
 @scanning
-def candidates(tx: Tx, lane: int, now: datetime, reach: Reach, limit: int) -> list[Candidate]:
-    size = sa.func.octet_length if tx.dialect == "postgresql" else sa.func.length
-    query = in_order(task.c.id, task.c.action, task.c.options, task.c.limit_group, size(task.c.params))
-    query = query.where(task.c.lane == lane, task.c.next_run_at <= now, task.c.token.is_(None), *_within(tx, reach))
-    return tx.records(Candidate, query.limit(limit))
+def candidates(tx: Tx, queries: Sequence[LaneQuery], now: datetime, limit: int) -> dict[int, list[Candidate]]:
+    """The first due tasks of each lane in turn, `limit` in all."""
+    found = {}
+    for lane, wanted, since in queries:
+        query = _due(tx, lane, now, wanted).limit(limit)
+        found[lane] = tx.records(Candidate, query.where(task.c.next_run_at >= since) if since else query)
+        if not (limit := limit - len(found[lane])):
+            break
+    return found
+
+
+@scanning
+def first_due_time(tx: Tx, lane: int, now: datetime, wanted: ClaimFilter) -> datetime | None:
+    time: datetime | None = tx.scalar(_due(tx, lane, now, wanted).with_only_columns(task.c.next_run_at).limit(1))
+    return time
+
+
+@scanning
+def suspects(tx: Tx, now: datetime, wanted: ClaimFilter, limit: int) -> list[Suspect]:
+    """Recurring tasks first, and then those that are the least likely to be the cause."""
+    recurring = sa.case(
+        (task.c.cron.is_(None) & task.c.every_seconds.is_(None) & task.c.after_tasks.is_(None), 0), else_=1
+    )
+    query = _due(tx, Lane.SUSPECT, now, wanted, recurring, task.c.losses, task.c.attempts).order_by(None)
+    rows = tx.rows(query.order_by(recurring.desc(), task.c.losses, task.c.id).limit(limit))
+    return [Suspect(Candidate(*row[:-3]), bool(row[-3]), *row[-2:]) for row in rows]
 
 
 @scanning
 def next_awaited(
-    tx: Tx, lanes: Collection[int], reach: Reach, now: datetime, early: datetime, horizon: datetime
+    tx: Tx, lanes: Collection[int], wanted: ClaimFilter, now: datetime, early: datetime, horizon: datetime
 ) -> datetime | None:
     """The earliest time worth staying for: a slot up to `early`, or a short interval or retry up to `horizon`."""
     coming = task.c.token.is_(None) & (task.c.next_run_at > now)
@@ -74,7 +114,7 @@ def next_awaited(
     for lane in lanes:
         # A backlog is not walked through: only short intervals matter once due, and none lags by more than a minute.
         since = now if lane > RECURRING_LANES[-1] else now - timedelta(minutes=1)
-        within = (task.c.lane == lane, task.c.next_run_at.between(since, max(early, horizon)), *_within(tx, reach))
+        within = (task.c.lane == lane, task.c.next_run_at.between(since, max(early, horizon)), *_passing(tx, wanted))
         query = in_order(task.c.next_run_at).where(*within, stay if lane > RECURRING_LANES[-1] else slot | stay)
         times.append(tx.scalar(query.limit(1)))
     return min(filter(None, times), default=None)

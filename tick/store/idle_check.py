@@ -1,10 +1,11 @@
 """What every tick asks and writes, busy or idle. It is plain SQL, so that an idle one need not import SQLAlchemy."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from tick.store.database import Tx, plain_reading
+from tick.store.lanes import Lane
 
 
 class Survey(NamedTuple):
@@ -13,6 +14,10 @@ class Survey(NamedTuple):
     leftovers: bool  # a dead tick may have left something to recover
     lanes: dict[int, datetime | None]  # each lane in use, in order, with its earliest time
 
+    def lanes_due_by(self, time: datetime) -> list[int]:
+        """The lanes of runnable tasks in which one is due by then. It may be claimed already."""
+        return [lane for lane, head in self.lanes.items() if lane >= Lane.SUSPECT and head and head <= time]
+
 
 def upsert(tx: Tx, table: str, key: Mapping[str, Any], values: Mapping[str, Any], **if_new: Any) -> None:
     sets, where = (joint.join(f"{name} = ?" for name in names) for joint, names in ((", ", values), (" AND ", key)))
@@ -20,11 +25,7 @@ def upsert(tx: Tx, table: str, key: Mapping[str, Any], values: Mapping[str, Any]
     if not tx.matched:
         row = {**key, **values, **if_new}
         insert = f"INSERT INTO {table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})"
-        tx.sql(insert + on_conflict_ignore(tx, next(iter(key))), *row.values())
-
-
-def on_conflict_ignore(tx: Tx, column: str) -> str:
-    return f" ON DUPLICATE KEY UPDATE {column} = {column}" if tx.dialect == "mysql" else " ON CONFLICT DO NOTHING"
+        tx.sql(insert + tx.dialect.on_conflict_ignore(next(iter(key))), *row.values())
 
 
 @plain_reading
@@ -34,7 +35,7 @@ def read_meta(tx: Tx) -> dict[str, str]:
 
 @plain_reading
 def survey(tx: Tx) -> Survey:
-    """It is only a hint."""
+    """What a tick needs to see whether it has work. It takes no locks, so all of it may change at once."""
     now = tx.now()
     no_lease = "NOT EXISTS (SELECT 1 FROM tick_lease WHERE tick_lease.token = held.token)"
     paused, leftovers = tx.sql(
@@ -42,17 +43,27 @@ def survey(tx: Tx) -> Survey:
         " EXISTS (SELECT 1 FROM tick_lease WHERE dead = 1 OR expires_at <= ?)"
         f" OR EXISTS (SELECT 1 FROM (SELECT DISTINCT token FROM tick_lock) held WHERE {no_lease})"
         f" OR EXISTS (SELECT 1 FROM (SELECT token FROM tick_run WHERE status = 'running'"
-        f" ORDER BY started_at LIMIT 1000) held WHERE {no_lease})",
+        f" ORDER BY started_at LIMIT 100000) held WHERE {no_lease})",
         now,
     )[0]
     return Survey(now, bool(paused), bool(leftovers), heads(tx))
 
 
+@plain_reading
 def heads(tx: Tx) -> dict[int, datetime | None]:
     """Hops from lane to lane, so that its cost does not grow with the number of tasks."""
-    index = " FORCE INDEX (tick_task_due)" if tx.dialect == "mysql" else ""
+    index = tx.dialect.force_index("tick_task_due")
     query = f"SELECT lane, next_run_at FROM tick_task{index} WHERE lane > ? ORDER BY lane, next_run_at LIMIT 1"
     lanes: dict[int, datetime | None] = {}
     while head := tx.sql(query, max(lanes, default=0)):
         lanes[head[0][0]] = tx.time(head[0][1])
     return lanes
+
+
+@plain_reading
+def any_unclaimed(tx: Tx, lanes: Collection[int], now: datetime) -> bool:
+    """Whether any of these lanes has a task that is due and that no tick holds."""
+    due = f"FROM tick_task{tx.dialect.force_index('tick_task_due')} WHERE lane = ? AND next_run_at <= ?"
+    return any(
+        tx.sql(f"SELECT 1 {due} AND token IS NULL ORDER BY lane, next_run_at LIMIT 1", lane, now) for lane in lanes
+    )

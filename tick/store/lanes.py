@@ -14,16 +14,12 @@ class Lane(IntEnum):
     TEMPLATE = 4
     RETIRED = 5
     RESTING = 6
-    SUSPECT = 7  # lost with a tick, and claimed alone until it completes a run
+    SUSPECT = 7  # lost twice in a row; see `schedule/losses.py`
     RECURRING = 100_000  # less the priority
     ONE_OFF = 200_000
 
 
-TENDED_LANES = (Lane.UNPLANNED, Lane.INVALID, Lane.WAITING, Lane.TEMPLATE)
-"""A tick looks at these rows whatever their time."""
-
 RECURRING_LANES = range(Lane.RECURRING - 50_000, Lane.RECURRING + 50_000)
-ORDINARY_LANES = range(RECURRING_LANES.start, Lane.ONE_OFF + 50_000)
 
 LANE_SQL = f"""CASE
         WHEN hold = '{Hold.RETIRED}' THEN {Lane.RETIRED}

@@ -25,6 +25,7 @@ class Lease(NamedTuple):
     dead: int
 
 
+_TICK_ID_LENGTH = 16
 _COLUMNS = [lease.c[name] for name in Lease._fields]
 
 
@@ -117,14 +118,26 @@ def acquire(tx: Tx, token: str, names: Sequence[str]) -> set[str]:
     return set(tx.column(sa.select(lock.c.name).where(tx.among(lock.c.name, names), lock.c.token == token)))
 
 
+@reading
+def group_locks(tx: Tx) -> list[str]:
+    """The names of the groups' locks that are held."""
+    return tx.column(sa.select(lock.c.name).where(lock.c.name > "limit:", lock.c.name < "limit;"))
+
+
+def same_tick(column: sa.ColumnElement[str], token: str) -> sa.ColumnElement[bool]:
+    return column.like(f"%{token[-_TICK_ID_LENGTH:]}")
+
+
+@reading
+def is_shared(tx: Tx, token: str) -> bool:
+    return bool(tx.scalar(sa.select(lease.c.shared).where(lease.c.token == token)))
+
+
 @writing
-def acquire_one_of(tx: Tx, token: str, names: Sequence[str], in_use: Collection[str]) -> str | None:
-    """Takes one of a limit's N locks. One that this token holds and does not have `in_use` counts as free."""
-    holders = dict(tx.rows(sa.select(lock).where(tx.among(lock.c.name, names))))
-    for name in names:
-        if name not in in_use and holders.get(name, token) == token and acquire(tx, token, [name]):
-            return name
-    return None
+def note_shared(tx: Tx, token: str) -> None:
+    """Tells whoever recovers the other leases of the same tick that their runs were not alone in it."""
+    if others := tx.column(sa.select(lease.c.token).where(same_tick(lease.c.token, token), lease.c.token != token)):
+        tx.execute(lease.update().where(tx.among(lease.c.token, others)).values(shared=1))
 
 
 @writing
@@ -137,14 +150,19 @@ def gone(token: sa.ColumnElement[str]) -> sa.ColumnElement[bool]:
     return ~sa.select(lease.c.token).where(lease.c.token == token).exists()
 
 
-def new_token() -> str:
-    return os.urandom(16).hex()
+def new_tick_id() -> str:
+    return os.urandom(_TICK_ID_LENGTH // 2).hex()
+
+
+def new_token(tick: str) -> str:
+    """A tick has a lease for each length that its tasks ask for. Their tokens all end in the tick's id."""
+    return os.urandom(8).hex() + tick
 
 
 @contextmanager
 def temporary(db: Database, seconds: float) -> Iterator[str]:
     """A lease for a short piece of database work. If that fails, recovery takes over whatever it held."""
-    token = new_token()
+    token = new_token(new_tick_id())
     begin(db, token, db.settings.host, "errand", seconds)
     try:
         yield token

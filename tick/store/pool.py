@@ -10,12 +10,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
-from tick.store import backends
+from tick.store import dialects
 
 if TYPE_CHECKING:
     import sqlalchemy as sa
 
 _PING_AFTER = 1.0
+_WAIT_FOR_TURN = 0.3
 
 
 class Pool:
@@ -27,15 +28,27 @@ class Pool:
         self._engine: sa.Engine | None = None
         self._early: list[tuple[Any, float]] = []  # opened before there was an engine, and when each was last used
         self._starting = threading.Lock()
+        self._turns: threading.RLock | None = None
 
-    @property
-    def size(self) -> int:
-        return len(self._early) + (self._engine.pool.checkedin() if self._engine else 0)  # type: ignore[attr-defined]
+    def share_one_connection(self, on: bool) -> None:
+        """While this is on, threads take turns on one connection, and open another only if that one is held up."""
+        self._turns = (self._turns or threading.RLock()) if on else None
+        if on and len(self._early) + (self._engine.pool.checkedin() if self._engine else 0) > 1:  # type: ignore[attr-defined]
+            self.close()
 
     @contextmanager
     def lend(self, *, plain: bool) -> Iterator[tuple[Any, "sa.Connection | None"]]:
         """A driver's connection and, unless plain SQL can do without, SQLAlchemy's wrapper of it."""
         self._leave_parent()
+        turns = self._turns
+        has_turn = turns is not None and turns.acquire(timeout=_WAIT_FOR_TURN)
+        try:
+            yield from self._lend(plain)
+        finally:
+            if turns and has_turn:
+                turns.release()
+
+    def _lend(self, plain: bool) -> Iterator[tuple[Any, "sa.Connection | None"]]:
         if plain and self._engine is None:
             raw = self._connect()
             try:
@@ -59,7 +72,7 @@ class Pool:
     def _leave_parent(self) -> None:
         """After a fork the connections are the parent's, and closing one would end it for the parent too."""
         if self._pid != os.getpid():
-            self._pid, self._early, self._starting = os.getpid(), [], threading.Lock()
+            self._pid, self._early, self._starting, self._turns = os.getpid(), [], threading.Lock(), None
             if self._engine:
                 self._engine.dispose(close=False)
 
@@ -69,7 +82,7 @@ class Pool:
             if time.monotonic() - used < _PING_AFTER:
                 return raw
             raw.close()
-        return backends.connect(self._url, self._idle_limit)
+        return dialects.of(self._url).connect(self._url, self._idle_limit)
 
     def _get_engine(self) -> "sa.Engine":
         if self._engine is None:
@@ -78,7 +91,7 @@ class Pool:
             with self._starting:
                 if self._engine is None:
                     options = {"isolation_level": "AUTOCOMMIT", "skip_autocommit_rollback": True, "max_overflow": -1}
-                    engine = backends.create_engine(self._url, self._connect, **options)
+                    engine = dialects.of(self._url).create_engine(self._connect, **options)
                     if engine.name != "sqlite":
                         sa.event.listen(engine, "checkin", lambda _, record: record.info.update(used=time.monotonic()))
                         sa.event.listen(engine, "checkout", lambda raw, record, _: _ping_if_idle(engine, raw, record))

@@ -3,12 +3,12 @@
 from collections.abc import Collection, Sequence
 from datetime import datetime
 from functools import lru_cache
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 
 import sqlalchemy as sa
 
 from tick.config import options
-from tick.model import Claim, Outcome, Owner, Run, Status, quick
+from tick.model import PARAMS_LIMIT, Claim, Outcome, Owner, Run, Status, quick
 from tick.store import bulk
 from tick.store.database import Tx, writing
 from tick.store.tables import run
@@ -21,16 +21,17 @@ _WITHOUT_ID = itemgetter(slice(1, None))
 def of(owner: Owner, claim: Claim, outcome: Outcome, passed: int = 0, retry_at: datetime | None = None) -> Run:
     """The history row of a claim."""
     token, host, trigger = owner
-    task, spec, slot = claim
-    status, started_at, duration, error, output, result, _, crashed, _ = outcome
-    kept = _kept(task.options, task.priority, task.hosts, task.run_as, task.limit_group) if spec.one_off else None
+    task, _, slot = claim
+    status, started_at, duration, error, output, result, _, _, progress, crashed_among = outcome
+    kept = _kept(task.options, task.priority, task.hosts, task.run_as, task.limit_group) if task.one_off else None
+    params = task.params if task.params is None or len(task.params) <= PARAMS_LIMIT else None
     status, running = str(status), status == "running"
     # fmt: off
     return quick(Run, (
-        None, task.name, task.id, task.claim, token if running else None, task.action, task.params, kept,
-        status, task.by_hand or trigger, host, 1 if task.by_hand else task.attempts + 1,
-        slot.scheduled_for, started_at, None if running or crashed else duration, slot.merged, passed, retry_at,
-        output, error, result, task.retry_of, task.operator, None,
+        None, task.name, task.id, task.claim, token if running else None, task.action, params, kept,
+        status, task.by_hand or trigger, host, task.attempt, slot.scheduled_for, started_at,
+        None if running or crashed_among else duration, slot.merged, passed, retry_at,
+        output, error, result, task.retry_of, task.operator, progress,
     ))
     # fmt: on
 
@@ -52,30 +53,45 @@ def _running_ids(tx: Tx, rows: Sequence[Run]) -> dict[tuple[int | None, int | No
 
 
 def _insert(tx: Tx, rows: Sequence[Run]) -> None:
-    bulk.insert(tx, run, Run._fields[1:], list(map(_WITHOUT_ID, rows)), ignore=tx.dialect == "mysql")
+    bulk.insert(tx, run, Run._fields[1:], list(map(_WITHOUT_ID, rows)), ignore=tx.dialect.has_claim_key)
+
+
+def _write(tx: Tx, rows: Sequence[Run], changing: Sequence[str]) -> None:
+    """Inserts runs, except where history shows them as running already: there it changes those fields."""
+    ids = _running_ids(tx, rows) if rows else {}
+    if ids:
+        values = attrgetter(*changing)
+        updates = [(id, *values(row)) for row in rows if (id := ids.get((row.task_id, row.claim)))]
+        bulk.update(tx, run, changing, updates, "status = 'running'")
+        rows = [row for row in rows if (row.task_id, row.claim) not in ids]
+    _insert(tx, rows)
 
 
 def show_running(tx: Tx, rows: Sequence[Run]) -> dict[int, int]:
-    ids = _running_ids(tx, rows) if rows else {}
-    for row in rows:
-        if id := ids.get((row.task_id, row.claim)):
-            tx.execute(run.update().where(run.c.id == id, _RUNNING).values(output=row.output))
-    if new := [row for row in rows if (row.task_id, row.claim) not in ids]:
-        _insert(tx, new)
-        ids = _running_ids(tx, rows)
-    return {task_id: id for (task_id, _), id in ids.items() if task_id}
+    """Returns the runs' ids, by task id."""
+    _write(tx, rows, ("output", "progress"))
+    return {task_id: id for (task_id, _), id in _running_ids(tx, rows).items() if task_id}
 
 
-def record(tx: Tx, rows: Sequence[Run], *, keep_progress: bool = False) -> None:
-    """Writes outcomes, over their running rows where they have one. With `keep_progress`, what those show stays."""
-    ids = _running_ids(tx, rows) if rows else {}
-    if ids:
-        keys = ("status", "token", "error", "retry_at") if keep_progress else Run._fields[1:]
-        for row in rows:
-            if id := ids.get((row.task_id, row.claim)):
-                tx.execute(run.update().where(run.c.id == id, _RUNNING).values({k: getattr(row, k) for k in keys}))
-        rows = [row for row in rows if (row.task_id, row.claim) not in ids]
-    _insert(tx, rows)
+def record(tx: Tx, rows: Sequence[Run], *, keep_shown: bool = False) -> None:
+    """Writes outcomes. With `keep_shown`, what history has shown of the runs so far stays."""
+    ending = ("status", "token", "error", "retry_at")
+    _write(
+        tx,
+        rows,
+        ending if keep_shown else (*ending, "started_at", "duration", "passed", "output", "result", "progress"),
+    )
+
+
+def with_ids(tx: Tx, rows: list[Run], wanted: Sequence[Run]) -> list[Run]:
+    """The rows, with the ids that those of them that are `wanted` got when they were recorded."""
+    if not wanted:
+        return rows
+    query = sa.select(run.c.task_id, run.c.claim, run.c.id).where(
+        tx.among(run.c.task, {row.task for row in wanted}), run.c.started_at >= min(row.started_at for row in wanted)
+    )
+    ids = {(task_id, claim): id for task_id, claim, id in tx.rows(query)}
+    return [row._replace(id=ids[key]) if (key := (row.task_id, row.claim)) in ids else row for row in rows]
 
 
 def outcomes(tx: Tx, rows: Sequence[Run]) -> list[Run]:
@@ -104,8 +120,3 @@ def add(tx: Tx, rows: Sequence[Run]) -> None:
 def close_as_lost(tx: Tx, ids: Collection[int], error: str) -> None:
     values = {"status": Status.LOST.value, "token": None, "error": error}
     tx.execute(run.update().where(tx.among(run.c.id, ids), _RUNNING).values(values))
-
-
-@writing
-def delete(tx: Tx, ids: Collection[int]) -> None:
-    tx.execute(run.delete().where(tx.among(run.c.id, ids)))

@@ -1,6 +1,9 @@
 """Keeps the head and tail of text of any size, in a form that every database can store."""
 
+from collections.abc import Iterable
+
 _NOTICE_ROOM = 64
+_PIECE = 1 << 20
 
 
 class Capture:
@@ -36,6 +39,13 @@ def _decode(data: bytearray) -> str:
 
 
 def clip(text: str, limit: int) -> str:
+    return clip_joined([text], limit)
+
+
+def clip_joined(texts: Iterable[str], limit: int) -> str:
+    """Goes through the texts in pieces, so that a huge one is not copied whole."""
     capture = Capture(limit)
-    capture.add(text.encode(errors="backslashreplace"))
+    for text in texts:
+        for start in range(0, len(text), _PIECE):
+            capture.add(text[start : start + _PIECE].encode(errors="backslashreplace"))
     return capture.text() or ""

@@ -2,19 +2,16 @@
 
 import marshal
 import os
+import select
+import threading
 from contextlib import suppress
 from typing import Any
 
 READ_SIZE = 1 << 16
 
 
-def frame(message: Any) -> bytes:
-    body = marshal.dumps(message)
-    return len(body).to_bytes(4) + body
-
-
 class Channel:
-    """Waits, or does not, as its descriptors do."""
+    """Reads and writes block unless `never_wait` was called."""
 
     def __init__(self, reader: int, writer: int) -> None:
         self.reader = reader
@@ -22,6 +19,7 @@ class Channel:
         self.unsent = bytearray()
         self.ended = False
         self._received = bytearray()
+        self._sending = threading.RLock()
 
     @classmethod
     def pair(cls) -> tuple["Channel", "Channel"]:
@@ -32,9 +30,13 @@ class Channel:
         os.set_blocking(self.reader, False)
         os.set_blocking(self.writer, False)
 
-    def send(self, message: Any) -> None:
-        self.unsent += frame(message)
-        self.flush()
+    def send(self, *messages: Any) -> None:
+        """Any thread may call this."""
+        with self._sending:
+            for message in messages:
+                body = marshal.dumps(message)
+                self.unsent += len(body).to_bytes(4) + body
+            self.flush()
 
     def flush(self) -> None:
         try:
@@ -57,6 +59,19 @@ class Channel:
             start = end
         del buffer[:start]
         return messages
+
+    def receive_one(self) -> Any:
+        """Waits for the next message, and reads nothing beyond it."""
+        with open(self.reader, "rb", buffering=0, closefd=False) as stream:
+            size, body = int.from_bytes(stream.read(4)), b""
+            while len(body) < size and (data := stream.read(size - len(body))):
+                body += data
+        return marshal.loads(body)
+
+    def is_readable(self, timeout: float = 0) -> bool:
+        poll = select.poll()
+        poll.register(self.reader, select.POLLIN)
+        return not self.ended and bool(poll.poll(timeout * 1000))
 
     def close(self) -> None:
         os.close(self.reader)

@@ -1,199 +1,224 @@
-"""Runs one job, in this process, and turns whatever happens into a result."""
+"""Runs one job in this process, and turns whatever happens into a result."""
 
-import json
-import traceback
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
-from dataclasses import dataclass
-from datetime import UTC, datetime
-from functools import partial
-from types import CoroutineType
-from typing import Any
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AsyncExitStack, ExitStack, nullcontext
+from inspect import isawaitable
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from tick.config.options import dump_json
-from tick.errors import Invalid, Later, RunFailed, Skip, TickError
-from tick.registry import Action, Condition, Registry
+from tick.errors import Fail, Invalid, Later, RunFailed, Skip, Unfit
+from tick.model import quick
+from tick.registry import Condition
 from tick.schedule.durations import parse_duration
+from tick.workers import results, sentry
 from tick.workers.capture import clip
-from tick.workers.jobs import TERMINATED, Job, Order, Result, clock
+from tick.workers.current import Current, Surroundings, only_run, run_of_context
+from tick.workers.messages import TERMINATED, UNFIT, Job, Order, Result, clock
+from tick.workers.results import ERROR_LIMIT, Stopped
 
-ERROR_LIMIT = 16 * 1024
-RESULT_LIMIT = 64 * 1024
-_OUR_FOLDER = __file__.rpartition("/workers/")[0] + "/"
-
-_job: Job | None = None
-
-
-@dataclass(frozen=True)
-class Current:
-    """The run that is going on."""
-
-    task: str
-    scheduled_for: datetime
-    attempt: int
-    merged: int
-    trigger: str
-    user: str | None
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
 
 
-def current() -> Current:
-    """Tells a task about its own run. It works in the task's threads too."""
-    if _job is None:
-        raise TickError("current() was called outside a run; use tick.testing to call a task as tick would")
-    name, _, slot, attempt, merged, trigger, user = _job
-    return Current(name, datetime.fromtimestamp(slot, UTC), attempt, merged, trigger, user)
+class Call(NamedTuple):
+    """An action, ready to be called."""
+
+    function: Callable[..., Any]
+    arguments: Callable[[str | None], Mapping[str, Any]]  # from a row's parameters
+    when: Condition | None = None
+    hooked: bool = False  # the app's own Python code runs, so its hooks apply
+    is_async: bool = False
+    place: Mapping[str, Any] | None = None  # a declared command's directory and variables
+    encode: Callable[[Any], str | None] = results.value_text  # makes JSON of what it returns
 
 
-class Stopped(BaseException):
-    """Raised inside a task on SIGTERM, so that its `finally` blocks run and the traceback shows where it was."""
+class Calls(Protocol):
+    """The code that a worker can run."""
+
+    def find(self, action: str) -> Call:
+        """Raises Unfit for an action that this code lacks."""
+
+    def supplier(self, name: str) -> Call:
+        """A call that returns the supplier's tasks as plain values."""
+
+    def why_not(self, condition: str, place: Mapping[str, Any]) -> str | None:
+        """Runs a shell condition, and returns the reason if it says no."""
 
 
 class Performer:
+    """Runs jobs. One coroutine, `_attempt`, serves both the runs that have a worker to themselves and those that
+    share an event loop. For the former it never suspends, since `_finish` then runs the loop itself.
+    """
+
     def __init__(
         self,
-        registry: Registry,
-        find: Callable[[str], Action],
-        objection: Callable[[str, Mapping[str, Any]], str | None],
+        around: Surroundings,
+        calls: Calls,
+        on_started: Callable[[], object] = lambda: None,
+        *,
+        use_sentry: bool = True,
     ) -> None:
-        """`find` gives any action by name, as a function. `objection` runs a shell condition, and says why it is no."""
-        self._registry = registry
-        self._find = find
-        self._objection = objection
-        self._start_hooks = list(registry.start_hooks)
-        self._loop: Any = None
+        """`on_started` is called after the app's start hooks, whose changes to the process are meant to stay."""
+        self._around, self._registry, self._on_started = around, around.registry, on_started
+        self._calls = calls
+        self._found: dict[str, Call] = {}
+        self._start_hooks = list(around.registry.start_hooks)
+        self._loop: AbstractEventLoop | None = None
+        self._use_sentry = use_sentry
+        self._sentry = use_sentry and sentry.active_sdk()
+        self.has_strays = False  # a run has left coroutines that refuse to end
 
-    def prepare(self, order: Order) -> Callable[[Job], Result]:
-        """A function that runs each job of a batch."""
-        if order.supplier:
-            return partial(self._perform, partial(self._supply, order.action), None)
-        action = self._find(order.action)
-        ours = order.action in self._registry.actions
-        hooked = ours and (action.command is None or callable(action.when))
-        plain = not (action.when or order.when or (hooked and (self._start_hooks or self._registry.run_hooks)))
-        if plain and action.function:
-            return partial(self._perform, action.function, RESULT_LIMIT)
-        return partial(self._perform, partial(self._guarded, action, order.when, bool(hooked)), RESULT_LIMIT)
+    @property
+    def loop(self) -> "AbstractEventLoop":
+        if self._loop is None:
+            from tick.workers import event_loop
 
-    def _perform(self, function: Callable[..., Any], result_limit: int | None, job: Job) -> Result:
-        global _job
-        _job = job
-        status, error, value, later = "ok", None, None, None
+            self._loop = event_loop.new_loop()
+        return self._loop
+
+    def start(self) -> None:
+        """Calls the app's start hooks, once. One that fails is tried again by the next run."""
+        while self._start_hooks:
+            if isawaitable(returned := self._start_hooks[0]()):
+                self._run_loop(returned, None)
+            del self._start_hooks[0]
+            self._sentry = self._use_sentry and sentry.active_sdk()
+            self._on_started()
+
+    def perform(self, job: Job, order: Order) -> Result:
+        """Runs a job that has the worker to itself."""
+        run = only_run[0] = Current(job, order, self._around)
+        try:
+            self._attempt(run, job, order).send(None)
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
+        finally:
+            only_run[0] = None
+        raise AssertionError("a run that has its worker to itself never suspends")
+
+    async def perform_shared(self, job: Job, order: Order, write: Callable[[str], object]) -> Result:
+        """Runs a job beside others, in an asyncio task of its own. `write` takes its output."""
+        run = Current(job, order, self._around)
+        run._write = write
+        run_of_context.set(run)
+        return await self._attempt(run, job, order)
+
+    async def _attempt(self, run: Current, job: Job, order: Order) -> Result:
         started = clock()
         try:
+            if order.supplier:
+                call = self._calls.supplier(job.action)
+            else:
+                call = self._found.get(job.action) or self._found.setdefault(job.action, self._calls.find(job.action))
+            arguments = call.arguments(job.params)
+        except Unfit as unfit:
+            return Result(job.task_id, UNFIT, started, 0.0, clip(str(unfit), ERROR_LIMIT))
+        except BaseException as error:
+            return self._failure(run, RunFailed(str(error)) if isinstance(error, Invalid) else error, started, None)
+        sdk = self._sentry if call.hooked else None
+        with sentry.scope_of(sdk, job) if sdk else _NOTHING:
             try:
-                returned = function(**_arguments(job[1])) if job[1] else function()
-                if returned is not None:
-                    value = _as_json(self._awaited(returned), result_limit)
-            except Later as request:
-                later = parse_duration(request.delay)
-                status, error = "skipped", str(request) or "asked to run again later"
-            finally:
-                _job = None
-        except Skip as skip:
-            status, error = "skipped", _message(skip) or "skipped itself"
-        except RunFailed as failure:
-            status, error = "failed", str(failure)
-        except BaseException as failure:
-            if not (isinstance(failure, SystemExit) and not failure.code):
-                status, error = TERMINATED if isinstance(failure, Stopped) else "failed", _describe(failure)
-        return status, started, clock() - started, error and clip(error, ERROR_LIMIT), value, later, None
+                try:
+                    if call.when or job.when or (call.hooked and (self._start_hooks or self._registry.run_hooks)):
+                        value = await self._call_guarded(run, call, arguments)
+                    elif (value := call.function(**arguments)) is not None or order.supplier:
+                        value = call.encode(await self._finish(run, value))
+                except Later as request:
+                    reason = clip(str(request), ERROR_LIMIT) or "asked to run again later"
+                    delay = parse_duration(request.delay)
+                    return Result(job.task_id, "skipped", started, clock() - started, reason, later=delay)
+                finally:
+                    if run._subtasks:
+                        await self._cancel_subtasks(run)
+            except BaseException as error:
+                return self._failure(run, error, started, sdk or (call.hooked and self._sentry))
+        return quick(
+            Result, (job.task_id, "ok", started, clock() - started, None, value, None, False, False, None, None)
+        )
 
-    def _guarded(self, action: Action, when: str | None, hooked: bool, /, **params: Any) -> Any:
+    def failure(self, job: Job, order: Order, error: BaseException) -> Result:
+        """The result of a job that could not start, because a start hook raised."""
+        return self._failure(Current(job, order, self._around), error, clock(), self._sentry)
+
+    def _failure(self, run: Current, error: BaseException, started: float, sdk: Any) -> Result:
+        result = Result(run._job.task_id, "failed", started, clock() - started)
+        if isinstance(error, SystemExit) and not error.code:
+            return result._replace(status="ok")
+        if isinstance(error, Skip):
+            return result._replace(
+                status="skipped", error=clip(results.message(error), ERROR_LIMIT) or "skipped itself"
+            )
+        if isinstance(error, Stopped):
+            return result._replace(status=TERMINATED, error=results.where_stopped(error))
+        if run._write and _was_cancelled(error):
+            return result._replace(status="cancelled", error=results.where_stopped(error))
+        plain = isinstance(error, RunFailed | Fail)
+        text = clip(results.message(error), ERROR_LIMIT) or "failed itself" if plain else results.error_text(error)
+        in_sentry = bool(sdk) and not (isinstance(error, RunFailed) or run.will_retry(error))
+        if in_sentry:
+            sdk.capture_exception(error, tags={"task": run.task, "action": run._job.action})
+        return result._replace(error=text, final=run._is_final(error), in_sentry=in_sentry)
+
+    async def _call_guarded(self, run: Current, call: Call, arguments: Mapping[str, Any]) -> str | None:
+        """Calls an action inside the app's hooks, and only if its conditions agree."""
+        if call.hooked:
+            self.start()
         with ExitStack() as stack:
-            if hooked:
-                self._enter_hooks(stack)
-            place = action.command or (params if action.name == "command" else {})
-            if current().trigger not in ("manual", "retry"):
-                self._ask(action.when, place)
-                self._ask(when, place)
-            assert action.function
-            return self._awaited(action.function(**params))
+            awaited_hooks = []
+            for hook in self._registry.run_hooks if call.hooked else ():
+                manager = hook()
+                if call.is_async and hasattr(manager, "__aenter__"):
+                    awaited_hooks.append(manager)
+                else:
+                    stack.enter_context(manager)
+            if run.trigger not in ("manual", "retry"):
+                place = call.place or (arguments if run._job.action == "command" else {})
+                await self._ask(run, call.when, place)
+                await self._ask(run, run._job.when, place)
+            if awaited_hooks:
+                return call.encode(await self._finish(run, _call_inside(awaited_hooks, call, arguments)))
+            return call.encode(await self._finish(run, call.function(**arguments)))
 
-    def _supply(self, name: str) -> list[dict[str, Any]]:
-        with ExitStack() as stack:
-            self._enter_hooks(stack)
-            supplied = self._awaited(self._registry.suppliers[name][0]())
-            if supplied is None:
-                raise RunFailed("it returned None; return an empty list to retire all of its tasks")
-            return [self._named(dict(task)) for task in supplied]
-
-    def _named(self, task: dict[str, Any]) -> dict[str, Any]:
-        plain = {
-            key: value.total_seconds() if hasattr(value, "total_seconds") else value for key, value in task.items()
-        }
-        return plain | {"action": self._registry.action_name(task.get("action", ""))}
-
-    def _enter_hooks(self, stack: ExitStack) -> None:
-        while self._start_hooks:  # one that fails is tried again by the next run
-            self._awaited(self._start_hooks[0]())
-            del self._start_hooks[0]
-        for hook in self._registry.run_hooks:
-            stack.enter_context(hook())
-
-    def _ask(self, condition: Condition | None, place: Mapping[str, Any]) -> None:
+    async def _ask(self, run: Current, condition: Condition | None, place: Mapping[str, Any]) -> None:
         if isinstance(condition, str):
-            if objection := self._objection(condition, place):
-                raise Skip(objection)
-        elif condition and not self._awaited(condition()):
+            if reason := self._calls.why_not(condition, place):
+                raise Skip(reason)
+        elif condition and not await self._finish(run, condition()):
             raise Skip(f"the condition {getattr(condition, '__name__', 'when')} said no")
 
-    def _awaited(self, value: Any) -> Any:
-        if not isinstance(value, CoroutineType):
-            return value
-        import asyncio
+    async def _finish(self, run: Current, returned: Any) -> Any:
+        """Awaits what a function returned, for as long as it can be awaited."""
+        while isawaitable(returned):
+            returned = await returned if run._write else self._run_loop(returned, run)
+        return returned
 
-        # One loop for the worker's life, so that clients which tasks keep between runs stay usable.
-        self._loop = self._loop or asyncio.new_event_loop()
-        task = self._loop.create_task(value)
-        try:
-            return self._loop.run_until_complete(task)
-        finally:
-            if task.cancel():
-                self._loop.run_until_complete(asyncio.wait([task]))
+    def _run_loop(self, awaitable: Awaitable[Any], run: Current | None) -> Any:
+        from tick.workers import event_loop
+
+        return event_loop.finish(self.loop, awaitable, run)
+
+    async def _cancel_subtasks(self, run: Current) -> None:
+        from tick.workers import event_loop
+
+        self.has_strays |= not await self._finish(run, event_loop.cancel_subtasks(run))
 
     def close(self) -> None:
         if self._loop:
             self._loop.close()
 
 
-def _arguments(text: str) -> dict[str, Any]:
-    try:
-        params = json.loads(text)
-    except ValueError as error:
-        raise RunFailed(f"params: not valid JSON: {error}") from None
-    if not isinstance(params, dict | None):
-        raise RunFailed("params: not a JSON object")
-    return params or {}
+_NOTHING = nullcontext()
 
 
-def _as_json(value: Any, limit: int | None) -> str | None:
-    """The work is done by now, so a value that JSON cannot hold is kept as text instead of failing the run."""
-    if value is None:
-        return None
-    if limit is None:
-        return dump_json(value)
-    try:
-        text = dump_json(value)
-    except Exception:
-        text = dump_json(_message(value, repr))
-    return text if len(text.encode()) <= limit else dump_json(clip(text, limit // 6))
+async def _call_inside(managers: list[Any], call: Call, arguments: Mapping[str, Any]) -> Any:
+    async with AsyncExitStack() as stack:
+        for manager in managers:
+            await stack.enter_async_context(manager)
+        returned = call.function(**arguments)
+        return await returned if isawaitable(returned) else returned
 
 
-def _message(thing: object, show: Callable[[object], str] = str) -> str:
-    try:
-        return show(thing)
-    except Exception:
-        return f"<unprintable {type(thing).__name__}>"
+def _was_cancelled(error: BaseException) -> bool:
+    import asyncio
 
-
-def _describe(error: BaseException) -> str:
-    """One line that says what went wrong, then the traceback from the task's own code on."""
-    frames = error.__traceback__
-    while frames and frames.tb_frame.f_code.co_filename.startswith(_OUR_FOLDER):
-        frames = frames.tb_next
-    if isinstance(error, Stopped):
-        return "stopped by SIGTERM" + (f"\n\nIt was at:\n{''.join(traceback.format_tb(frames)[:-1])}" if frames else "")
-    summary = f"{type(error).__name__}: {_message(error)[:500]}".rstrip(": ").partition("\n")[0]
-    if frames is None and isinstance(error, TypeError | Invalid):
-        return summary
-    return f"{summary}\n\n{''.join(traceback.format_exception(type(error), error, frames))}"
+    task = asyncio.current_task()
+    return isinstance(error, asyncio.CancelledError) and bool(task and task.cancelling())

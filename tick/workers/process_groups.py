@@ -1,9 +1,11 @@
 """Process groups. Each worker leads one, and whatever its runs start belongs to it."""
 
+import ctypes
 import fcntl
 import os
 import select
 import signal
+import struct
 import sys
 import time
 from contextlib import suppress
@@ -23,8 +25,8 @@ def send(group: int, number: int) -> bool:
     return True
 
 
-def offshoots(pid: int) -> set[int]:
-    """Groups that descendants have made in the same session, as `timeout` and `make` do. Found only on Linux."""
+def descendant_groups(pid: int) -> set[int]:
+    """The groups that descendants have made in the same session, as `timeout` and `make` do. Found only on Linux."""
     groups = set()
     with suppress(OSError):
         for thread in os.listdir(f"/proc/{pid}/task"):
@@ -32,7 +34,7 @@ def offshoots(pid: int) -> set[int]:
                 for child in map(int, children.read().split()):
                     with suppress(OSError):
                         if os.getsid(child) == os.getsid(0):
-                            groups |= {os.getpgid(child), *offshoots(child)}
+                            groups |= {os.getpgid(child), *descendant_groups(child)}
     return groups - {os.getpgrp()}
 
 
@@ -53,8 +55,6 @@ def tie_to(reader: int) -> None:
 def adopt_orphans() -> None:
     """Makes this process the parent of its orphaned descendants, since a container's first process may not reap."""
     if sys.platform == "linux":
-        import ctypes
-
         set_child_subreaper = 36
         ctypes.CDLL(None).prctl(set_child_subreaper, 1, 0, 0, 0)
 
@@ -73,3 +73,19 @@ def sweep() -> None:
             send(me, signal.SIGKILL)
     finally:
         os.setpgid(0, 0)
+
+
+class KillTimer:
+    """Has Linux kill this process at a set time, even while it is frozen. Elsewhere it does nothing."""
+
+    def __init__(self) -> None:
+        self._library, self._id = ctypes.CDLL("librt.so.1") if sys.platform == "linux" else None, ctypes.c_void_p()
+        if self._library:
+            event = struct.pack("Pii", 0, signal.SIGKILL, 0).ljust(64, b"\0")  # a sigevent that asks for a signal
+            self._library.timer_create(time.CLOCK_BOOTTIME, event, ctypes.byref(self._id))
+
+    def set(self, seconds: float | None) -> None:
+        """Counts from now. None switches it off."""
+        if self._library:
+            nanoseconds = 0 if seconds is None else max(int(seconds * 1e9), 1)
+            self._library.timer_settime(self._id, 0, struct.pack("4l", 0, 0, *divmod(nanoseconds, 10**9)), None)

@@ -1,4 +1,4 @@
-"""Proof of life on SQLite, where a backup can keep a tick from even reading its lease.
+"""Shows that a tick is alive on SQLite, where a backup can keep it from even reading its lease.
 
 A guardian locks one byte of a file beside the database for each lease, until no run can go on under it.
 """
@@ -17,7 +17,7 @@ def _byte(token: str) -> int:
     return int(token[:14], 16)
 
 
-class Holder:
+class AliveFile:
     def __init__(self, database: Path) -> None:
         owner = database.stat()
         self._fd = os.open(_path(database), os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)

@@ -1,0 +1,94 @@
+"""Keeps what one run changes in its process from reaching the next."""
+
+import _signal  # type: ignore[import-not-found]  # `signal` wraps each answer in an enum, which costs more than a run
+import ctypes
+import os
+import resource
+import signal
+import sys
+import time
+
+from tick.workers.messages import clock
+
+MOST_GROWTH = 200 * 1024 * 1024
+"""A worker is replaced once its memory has grown by this much, or has doubled if that is more."""
+
+_SIGNALS = sorted(int(number) for number in signal.Signals if number not in (signal.SIGKILL, signal.SIGSTOP))
+_TIMERS = (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF)
+_LIMITS = sorted({getattr(resource, name) for name in dir(resource) if name.startswith("RLIMIT_")})
+_INSPECT_EVERY = 0.002
+_flush_c_streams = ctypes.CDLL(None).fflush
+
+
+def _peak_memory() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def _lasting() -> tuple[object, ...]:
+    """What a process cannot always take back."""
+    return os.geteuid(), os.getegid(), os.getpriority(os.PRIO_PROCESS, 0), *map(resource.getrlimit, _LIMITS)
+
+
+class Baseline:
+    """The state of the process once the app and its start hooks have set it up."""
+
+    def __init__(self, output: int) -> None:
+        self._output = output
+        self._folder = os.open(".", getattr(os, "O_PATH", os.O_RDONLY))
+        self._streams = sys.stdin, sys.stdout, sys.stderr
+        self._handlers = list(map(_signal.getsignal, _SIGNALS))
+        self._mask = _signal.pthread_sigmask(signal.SIG_BLOCK, ())
+        self._idle_timers = [timer for timer in _TIMERS if not any(signal.getitimer(timer))]
+        self._environ = dict(os.environ)
+        self._encoded_environ = dict(os.environ._data)  # type: ignore[attr-defined]  # quick to compare
+        self._umask = os.umask(0o077)
+        os.umask(self._umask)
+        self._lasting, self._memory, self._modules = _lasting(), _peak_memory(), len(sys.modules)
+        self._inspect_at = 0.0
+
+    def close(self) -> None:
+        os.close(self._folder)
+
+    def restore(self) -> bool:
+        """Flushes a run's output and undoes its changes. False if the worker must be replaced."""
+        for timer in self._idle_timers:
+            signal.setitimer(timer, 0)
+        if list(map(_signal.getsignal, _SIGNALS)) != self._handlers:
+            self._restore_handlers()
+        _signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
+        if os.environ._data != self._encoded_environ:  # type: ignore[attr-defined]
+            os.environ.clear()
+            os.environ.update(self._environ)
+            time.tzset()
+        os.umask(self._umask)
+        try:
+            os.fchdir(self._folder)
+            self._restore_streams()
+        except (AttributeError, OSError, ValueError):  # the run has closed or detached one of them
+            return False
+        return clock() < self._inspect_at or self.is_sound()
+
+    def _restore_handlers(self) -> None:
+        for number, handler in zip(_SIGNALS, self._handlers, strict=True):
+            if handler is not None and _signal.getsignal(number) != handler:
+                _signal.signal(number, handler)
+
+    def _restore_streams(self) -> None:
+        _, stdout, stderr = streams = self._streams
+        if (sys.stdin, sys.stdout, sys.stderr) != streams:
+            for replacement in (sys.stdout, sys.stderr):
+                if not getattr(replacement, "closed", True):
+                    replacement.flush()
+            sys.stdin, sys.stdout, sys.stderr = streams
+        stdout.flush()
+        stderr.flush()
+        _flush_c_streams(None)
+        os.dup2(self._output, 1)
+        os.dup2(self._output, 2)
+
+    def is_sound(self) -> bool:
+        """False if the process has changed for good, or has grown far."""
+        self._inspect_at = clock() + _INSPECT_EVERY
+        if len(sys.modules) != self._modules:  # a late import would cost the next worker the same memory
+            self._memory, self._modules = _peak_memory(), len(sys.modules)
+        return _lasting() == self._lasting and _peak_memory() - self._memory <= max(MOST_GROWTH, self._memory)
