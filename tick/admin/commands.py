@@ -16,7 +16,7 @@ from tick.model import EVERY_HOST, NAME_LIMIT, Changes, Hold, Run, Spec, Status,
 from tick.registry import BUILT_IN, NEEDS_PERMISSION, Action
 from tick.schedule import slots
 from tick.schedule.durations import parse_duration
-from tick.store import failed, leases, meta, tasks
+from tick.store import failed, meta, tasks, workloads
 from tick.tasks import declarations, enqueue, per_host, renaming, signals
 from tick.tasks.context import Context
 
@@ -219,7 +219,7 @@ class Admin(Queries):
     def pause_all(self, *, wait: bool = False) -> None:
         """Stops all claims and leaves slots due. With `wait`, returns once no tick holds any."""
         meta.keep_first(self._db, "paused", self.now().isoformat())
-        while wait and leases.standing(self._db):
+        while wait and workloads.any_claims_held(self._db):
             time.sleep(0.2)
 
     def resume_all(self) -> None:
