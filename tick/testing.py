@@ -105,7 +105,7 @@ class Simulation:
         # A tick prunes even its own runs, if the settings keep few enough.
         watch = (lambda _: self._collect()) if self._settings.keys() & {"keep_runs", "keep_count"} else None
         self._collect()
-        report = run_tick(context, trigger, once=True, inline=True, on_progress=watch)
+        report = run_tick(context, trigger, once=True, on_progress=watch)
         if report.problems:
             raise TickError("; ".join(report.problems))
         return report
@@ -128,7 +128,7 @@ class Simulation:
     def trigger(self, name: str | Callable[..., Any]) -> Run:
         """Runs a task by hand."""
         self._entered()
-        return self._app.admin.trigger(self._app.action_name(name), inline=True)
+        return self._app.admin.trigger(self._app.action_name(name))
 
     def runs(self, name: str | Callable[..., Any] | None = None) -> list[Run]:
         """All runs so far, or those of one task or action, oldest first."""

@@ -1,9 +1,5 @@
 """Looks after Django's connections round each run, as Django does round each request."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack
-from typing import Any
-
 from asgiref.sync import sync_to_async
 from django.db import connections
 from django.utils import timezone, translation
@@ -38,33 +34,3 @@ class AroundRun:
     async def __aexit__(self, *_: object) -> None:
         AroundRun._async_runs -= 1
         await sync_to_async(_close_old)(only_broken=AroundRun._async_runs > 0)
-
-
-class AroundTestRun:
-    """Its counterpart for runs in a test's own process. They use the test's connections, and close none."""
-
-    def __init__(self, owned: Sequence[Any]) -> None:
-        self._owned = owned
-        self._stack = ExitStack()
-
-    def __enter__(self) -> None:
-        from tick.django.testing import run_in_test_transaction
-
-        self._stack.enter_context(run_in_test_transaction())
-
-    def __exit__(self, *_: object) -> None:
-        self._stack.close()
-
-    def _enter_on_orm_thread(self) -> None:
-        for connection in self._owned:
-            connection.inc_thread_sharing()
-            self._stack.callback(connection.dec_thread_sharing)
-            self._stack.callback(connections.__setitem__, connection.alias, connections[connection.alias])
-            connections[connection.alias] = connection
-        self.__enter__()
-
-    async def __aenter__(self) -> None:
-        await sync_to_async(self._enter_on_orm_thread)()
-
-    async def __aexit__(self, *_: object) -> None:
-        await sync_to_async(self._stack.close)()

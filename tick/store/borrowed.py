@@ -1,8 +1,8 @@
 """tick's database on a connection that a user's test owns, so that tick sees its rows and rolls back with it."""
 
 import threading
-from collections.abc import Callable
-from typing import Any, Protocol, TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
@@ -10,24 +10,25 @@ from tick.config.settings import Settings
 from tick.store.database import Database, Tx
 
 T = TypeVar("T")
-
-
-class Lender(Protocol):
-    def __call__(self) -> tuple[Any, bool]:
-        """The driver's connection, and whether its owner has a transaction open."""
+Lender = Callable[[], tuple[Any, bool]]
+"""Returns the driver's connection, and whether its owner has a transaction open."""
 
 
 class _Shielded:
     """Keeps SQLAlchemy from ending the owner's transaction, and from setting up a connection that is not its own."""
 
+    # The MySQL dialect asks its own connections for these. No other host takes part in a test.
+    is_galera = False
+    variables: Mapping[str, str] = {"read_only": "OFF"}
+
     def __init__(self) -> None:
-        self.raw: Any = None
+        self.__wrapped__: Any = None
         self.depth = 0
 
     def __getattr__(self, name: str) -> Any:
         if name in ("commit", "rollback", "close", "create_function", "add_notice_handler"):
             return lambda *arguments, **options: None
-        return getattr(self.raw, name)
+        return getattr(self.__wrapped__, name)
 
 
 class BorrowedDatabase(Database):
@@ -39,16 +40,14 @@ class BorrowedDatabase(Database):
         self._lender = lender
         self._turn = threading.RLock()
         self._shielded = shielded = _Shielded()
-        driver = settings.database_url.partition(":")[0]
-        options = {"use_native_hstore": False} if driver.startswith("postgresql") else {}
-        self._alchemy = sa.create_engine(f"{driver}://", creator=lambda: shielded, poolclass=sa.StaticPool, **options)
+        self._alchemy = self.dialect.create_engine(lambda: shielded, poolclass=sa.StaticPool)
 
     def call(self, work: Callable[[Tx], T], *, transaction: bool, plain: bool = False) -> T:
         with self._turn:
             shielded = self._shielded
-            shielded.raw, in_transaction = self._lender()
+            shielded.__wrapped__, in_transaction = self._lender()
             with self._alchemy.connect() as connection:
-                tx = Tx(self, shielded.raw, connection)
+                tx = Tx(self, shielded, connection)
                 point = f"SAVEPOINT tick_{shielded.depth}"
                 begin, commit, rollback = ("BEGIN", "COMMIT", "ROLLBACK")
                 if in_transaction or shielded.depth:
