@@ -68,6 +68,16 @@ def test_projects_that_share_a_task_name_get_their_own_tasks_back(project, tick,
 
 
 @pytest.mark.databases("sqlite")
+def test_equal_declarations_are_a_problem_only_if_the_code_differs(project, tick, tmp_path):
+    first, second = project("1", "backup"), project("2", "backup")
+    for minute in range(4):
+        tick((first, second)[minute % 2], f"01:0{minute}")
+    (tmp_path / "2/jobs.py").write_text("# another project")
+    with pytest.raises(TickError, match="each make an app named jobs"):
+        tick(first, "01:05")
+
+
+@pytest.mark.databases("sqlite")
 def test_a_deploy_into_a_new_folder_is_the_same_app(project, tick):
     first, second = project("1", "backup", "old"), project("2", "backup", "new")
     tick(first, "01:00")

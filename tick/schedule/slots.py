@@ -10,8 +10,6 @@ from tick.schedule.cron import Cron
 from tick.schedule.durations import format_duration
 from tick.schedule.series import INSTANT, ended, following, span
 
-__all__ = ["INSTANT", "ended", "following"]
-
 CATCH_UP_LIMIT = 1000
 FIRST_ATTEMPT: Changes = {"attempts": 0, "retried": 0}
 
@@ -79,7 +77,7 @@ def resume(spec: Spec, task: Task, now: datetime) -> Changes:
     """The timing of a task that is switched back on: its next slot, with nothing made up for."""
     if spec.one_off and task.next_run_at:
         return {"hold": None, "problem": None}
-    if not spec.every or _hold_without_slots(spec):
+    if not spec.every or (spec.starts and not spec.after_finish) or _hold_without_slots(spec):
         return plan(spec, now, task=task)
     slot = task.slot or first(spec, now)
     slot = slot if slot > now else following(spec, slot, now, task)
@@ -157,11 +155,6 @@ def upcoming(spec: Spec, name: str, slot: datetime, count: int, now: datetime) -
     while len(slots) < count and (spec.cron or spec.every):
         slots.append(following(spec, slot, max(slots[-1], now)))
     return [each + offset(spec, name) for each in slots if not ended(spec, each)]
-
-
-def preview(spec: Spec, count: int, now: datetime) -> list[datetime]:
-    """The first times at which a new task would be due."""
-    return [] if spec.after or spec.manual else upcoming(spec, spec.name, first(spec, now), count, now)
 
 
 def describe(spec: Spec) -> str:

@@ -81,7 +81,10 @@ def local_zone() -> str:
 
 def occurrences(wall: datetime, zone: tzinfo) -> list[datetime]:
     """When the zone's clocks show this naive time, in UTC: once, or twice or never round a clock change."""
-    first, second = (wall.replace(tzinfo=zone, fold=fold).astimezone(UTC) for fold in (0, 1))
+    if zone is UTC:
+        return [wall.replace(tzinfo=UTC)]
+    first = wall.replace(tzinfo=zone, fold=0).astimezone(UTC)
+    second = wall.replace(tzinfo=zone, fold=1).astimezone(UTC)
     if first == second:
         return [first]
     return [first, second] if first < second else []

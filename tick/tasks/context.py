@@ -7,10 +7,11 @@ from typing import Any
 
 from tick import actions
 from tick.config import options
+from tick.config.fingerprints import fingerprint
 from tick.config.settings import Settings
 from tick.errors import Invalid
 from tick.model import AppSource, Spec, Task, Values
-from tick.registry import BUILT_IN, NEEDS_PERMISSION, Action, Registry, fingerprint
+from tick.registry import BUILT_IN, NEEDS_PERMISSION, Action, Registry
 from tick.schedule import series
 from tick.store.database import Database
 
@@ -89,7 +90,7 @@ class Context:
         if (spec := self._policies.get(key)) is None:
             if len(self._policies) >= _MOST_POLICIES:
                 self._policies.clear()
-            own = options.clean({"action": task.action, "cron": task.cron})
+            own = options.clean({"action": task.action} | ({"cron": task.cron} if task.cron else {}))
             zone = self.registry.defaults(own["action"]).get("timezone") or self.db.can.timezone
             spec = self.spec({"timezone": zone} | _shared_values(_shared_columns(task), task.options) | own)
             if (spec.action, spec.one_off, bool(spec.cron)) != (task.action, task.one_off, task.cron is not None):

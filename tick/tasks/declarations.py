@@ -12,9 +12,9 @@ from contextlib import contextmanager
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from tick.config.fingerprints import fingerprint
 from tick.errors import BadSettings, Conflict, Invalid
 from tick.model import Synced, Values
-from tick.registry import fingerprint
 from tick.store import check_in, database, idle_check, plain_tasks
 from tick.tasks import namesakes
 from tick.tasks.context import Context

@@ -13,7 +13,7 @@ from tick.tasks.context import Context
 
 
 class Namesakes(NamedTuple):
-    files: tuple[str, ...] = ()  # other files that lately declared other tasks under this app's name
+    files: tuple[str, ...] = ()  # other files that lately made an app of this name, with other code
     returned: bool = False  # this file ticked before them too, as after a rollback
     problem: str | None = None  # set once they are seen to take turns
 
@@ -28,7 +28,7 @@ def look(context: Context, version: str, now: datetime) -> Namesakes:
     lately = (now - check_in.CONTEST).timestamp()
     recent = [turn for turn, successor in pairwise(turns) if successor.since > lately]
     latest = {turn.file: turn.fingerprint for turn in recent if turn.file != own.file}
-    files = tuple(file for file, fingerprint in latest.items() if fingerprint != version and os.path.exists(file))
+    files = tuple(file for file, fingerprint in latest.items() if _is_other_code(file, fingerprint, own))
 
     def has_returned(file: str, fingerprint: str) -> bool:
         *earlier, _ = (turn for turn in turns if turn.file == file)
@@ -43,3 +43,12 @@ def look(context: Context, version: str, now: datetime) -> Namesakes:
         ' cannot tell their tasks apart and retires none; give each its own name with Tick(name="...")'
     )
     return Namesakes(files, returned, problem)
+
+
+def _is_other_code(file: str, fingerprint: str, own: check_in.Turn) -> bool:
+    import filecmp
+
+    try:
+        return not filecmp.cmp(file, own.file, shallow=False) or fingerprint != own.fingerprint
+    except OSError:  # a folder that is gone was an earlier deploy
+        return False

@@ -34,7 +34,17 @@ def out_of_date(context: Context) -> list[tuple[Task, Task | None]]:
     templates = {copy_name(task.name, host): task for task in plain_tasks.in_lane(db, Lane.TEMPLATE, whole=True)}
     copies = plain_tasks.named(db, templates, whole=True)
     pairs = ((template, copies.get(name)) for name, template in templates.items())
-    return [(t, copy) for t, copy in pairs if copy is None or (copy.parent and _copied(copy) != _copied(t))]
+    return [(t, copy) for t, copy in pairs if copy is None or (copy.parent and not _is_true(copy, t))]
+
+
+def _is_true(copy: Task, template: Task) -> bool:
+    if _copied(copy) == _copied(template):
+        return True
+    try:  # another program may have spelled the template differently
+        columns = options.to_columns(_values(template, copy.hosts or ""))
+    except Invalid:
+        return False
+    return all(getattr(copy, column) == value for column, value in columns.items())
 
 
 def make_own(context: Context, now: datetime) -> bool:
@@ -47,7 +57,9 @@ def make_own(context: Context, now: datetime) -> bool:
         try:
             values = _values(template, context.settings.host)
             if copy is None:
-                inserts.append(rows.new(context, values, now, whole_minute=True) | {"parent": template.name})
+                last_run = tasks.last_runs(context.db, [values["name"]]).get(values["name"])
+                row = rows.new(context, values, now, whole_minute=True, last_run=last_run)
+                inserts.append(row | {"parent": template.name})
             elif changes := rows.revised(context, copy, values, now):
                 updates.append((copy, changes))
         except Invalid as error:
