@@ -266,9 +266,10 @@ def test_all_that_the_release_stored_opens_whole_and_runs(site, database, releas
         for command, text in shown.items():
             today = site.tick(command, "--json").stdout
             assert "s3cr3t" not in today
-            by_id = {each["id"]: each for each in json.loads(today)}
+            key = "name" if command == "ls" else "id"
+            now = {each[key]: each for each in json.loads(today)}
             for old in json.loads(text):
-                assert {key: by_id[old["id"]].get(key) for key in old} == old
+                assert {field: now[old[key]].get(field) for field in old} == old
 
         (site.path / "upgraded").touch()
         last = site.runs()[-1]["id"]

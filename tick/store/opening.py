@@ -76,6 +76,8 @@ def _migrate(db: Database, version: int, engine: str | None) -> None:
             f"{error}. tick could not {job}: run `tick init` with an account that may,"
             f" or have someone run the output of `{script}`"
         ) from error
+    finally:
+        db.close()  # The migration's connection may have been given longer waits.
 
 
 @plain_reading

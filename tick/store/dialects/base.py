@@ -54,6 +54,7 @@ class Abilities:
     transactions = True
     copy = True  # PostgreSQL's COPY
     engine: str | None = None  # MySQL's
+    galera = False
     server = ""
     timezone = "UTC"
 

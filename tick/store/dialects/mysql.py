@@ -33,6 +33,9 @@ _REFUSALS = {
     *(1267, 1270, 1271, 1300, 1366, 3854, 3988),  # characters that a column's encoding lacks
     *(1142, 1143, 1370),  # privileges on one table, column or routine
 }
+_GROUP_NAME, _SINGLE_PRIMARY = "group_replication_group_name", "group_replication_single_primary_mode"
+_VARIABLES = ("version", "wsrep_on", _GROUP_NAME, _SINGLE_PRIMARY)
+_MIGRATION_TIMEOUT = 3600
 _OURS = "WHERE table_schema = DATABASE() AND table_name"
 
 
@@ -119,23 +122,26 @@ class MySQL(Dialect):
 
     def inspect(self, tx: "Tx", tables: Collection[str]) -> dict[str, int]:
         """Other engines accept FOR UPDATE SKIP LOCKED and ignore it, so the version alone proves nothing."""
-        (reported,), can = tx.sql("SELECT VERSION()")[0], tx.db.can
+        variables, can = dict(tx.sql("SHOW VARIABLES WHERE Variable_name IN ?", _VARIABLES)), tx.db.can
+        if variables.get(_GROUP_NAME) and variables[_SINGLE_PRIMARY] == "OFF":
+            raise BadSettings(
+                f"database {tx.db.settings.safe_url} uses group replication with several primaries, where a tick may"
+                " not see that it has lost its claims; use single-primary mode"
+            )
         engines = dict(tx.sql(f"SELECT table_name, engine FROM information_schema.tables {_OURS} IN ?", tuple(tables)))
-        mariadb, version = "mariadb" in reported.lower(), re.findall(r"\d+", reported)[:3]
-        can.engine = engines.get("tick_task")
+        mariadb, version = "mariadb" in variables["version"].lower(), re.findall(r"\d+", variables["version"])[:3]
+        can.engine, can.galera = engines.get("tick_task"), variables.get("wsrep_on") == "ON"
         can.transactions = set(engines.values()) <= {"InnoDB"}
         can.row_locks = can.transactions and tuple(map(int, version)) >= ((10, 6) if mariadb else (8, 0, 1))
-        can.server = f"{'MariaDB' if mariadb else 'MySQL'} {'.'.join(version)}{' with Galera' * tx.raw.is_galera}"
+        can.server = f"{'MariaDB' if mariadb else 'MySQL'} {'.'.join(version)}{' with Galera' * can.galera}"
         can.server += f", {' and '.join(sorted(set(engines.values())))}"
-        _refuse_unsafe_cluster(tx, engines.values())
+        _refuse_unreplicated(tx, engines.values())
         query = f"SELECT table_name, COUNT(*) FROM information_schema.statistics {_OURS} IN ?"
         keys = dict(tx.sql(f"{query} AND non_unique = 0 AND seq_in_index = 1 GROUP BY table_name", tuple(tables)))
         return {table: keys.get(table, 0) for table in engines}
 
     def doubts(self, tx: "Tx", tables: Collection[str]) -> Iterator[Doubt]:
-        from tick.store.dialects.mysql_connections import is_writable
-
-        if not is_writable(tx.raw):
+        if tx.sql("SHOW VARIABLES LIKE 'read_only'")[0][1] != "OFF":
             yield Doubt("it is read-only", "name the primary server, or list all of them in the URL", fatal=True)
         query = f"SELECT DISTINCT table_name FROM information_schema.columns {_OURS} IN ? AND collation_name <> ?"
         if other := sorted(name for (name,) in tx.sql(query, tuple(tables), "utf8mb4_bin")):
@@ -151,7 +157,9 @@ class MySQL(Dialect):
         return None
 
     def begin_migration(self, tx: "Tx", engine: str | None) -> None:
-        _refuse_unsafe_cluster(tx, [engine] if engine else [])
+        _refuse_unreplicated(tx, [engine] if engine else [])
+        # MyISAM, Aria and MySQL 5.7 copy a table to add a column, and the driver has no public way to wait longer.
+        tx.raw._read_timeout = _MIGRATION_TIMEOUT
 
     def create_table(
         self, table: "sa.Table", text: str, indexes: Sequence["sa.Index"], engine: str | None
@@ -173,7 +181,7 @@ class MySQL(Dialect):
 
     def upkeep(self, tx: "Tx", tables: Collection[str]) -> list[str]:
         large = ("tick_task", "tick_run")  # Rebuilding the leases would keep running ticks from reading them.
-        if tx.raw.is_galera:  # A rebuild would block the whole cluster, and could not be cancelled.
+        if tx.db.can.galera:  # A rebuild would block the whole cluster, and could not be cancelled.
             return [f"ANALYZE TABLE {name}" for name in large]
         if tx.db.can.transactions:
             return [f"OPTIMIZE TABLE {name}" for name in large]
@@ -215,17 +223,11 @@ def _end_session(connection: Any, label: str) -> None:
         time.sleep(0.05)
 
 
-def _refuse_unsafe_cluster(tx: "Tx", engines: Iterable[str]) -> None:
-    where, variables = f"database {tx.db.settings.safe_url}", tx.raw.variables
-    if tx.raw.is_galera and (others := set(engines) - {"InnoDB"}):
+def _refuse_unreplicated(tx: "Tx", engines: Iterable[str]) -> None:
+    if tx.db.can.galera and (others := set(engines) - {"InnoDB"}):
         raise BadSettings(
-            f"{where} is a Galera cluster, which does not keep {min(others)} tables the same on its nodes, so a task"
-            " could run once on each; make tick's tables InnoDB"
-        )
-    if variables.get("group_replication_group_name") and variables["group_replication_single_primary_mode"] == "OFF":
-        raise BadSettings(
-            f"{where} uses group replication with several primaries, where a tick may not see that it has lost"
-            " its claims; use single-primary mode"
+            f"database {tx.db.settings.safe_url} is a Galera cluster, which does not keep {min(others)} tables the"
+            " same on its nodes, so a task could run once on each; make tick's tables InnoDB"
         )
 
 

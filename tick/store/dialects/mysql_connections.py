@@ -14,8 +14,6 @@ from tick.store.dialects.base import CONNECT_TIMEOUT, LOCK_WAIT, REPLY_TIMEOUT
 _TLS_MODES = ("disabled", "preferred", "required", "verify_ca", "verify_identity")
 _VARIABLES = (
     "binlog_format",
-    "group_replication_group_name",
-    "group_replication_single_primary_mode",
     "in_predicate_conversion_threshold",
     "log_bin",
     "max_allowed_packet",
@@ -77,7 +75,7 @@ def _connect_to(options: dict[str, Any], idle_limit: float | None, *, writable: 
     try:
         connection.variables = dict(connection.rows("SHOW VARIABLES WHERE Variable_name IN %s", _VARIABLES))
         connection.packet_limit = int(connection.variables["max_allowed_packet"])
-        if writable and not is_writable(connection):
+        if writable and not _is_writable(connection):
             raise pymysql.OperationalError("is read-only, or cut off from its cluster")
         if idle_limit is not None:
             _set_up_session(connection, idle_limit)
@@ -87,7 +85,7 @@ def _connect_to(options: dict[str, Any], idle_limit: float | None, *, writable: 
     return connection
 
 
-def is_writable(connection: Connection) -> bool:
+def _is_writable(connection: Connection) -> bool:
     cut_off = connection.is_galera and connection.rows("SHOW STATUS LIKE 'wsrep_ready'")[0][1] != "ON"
     return connection.variables["read_only"] == "OFF" and not cut_off
 
