@@ -241,6 +241,12 @@ def test_errors_hold_no_secret(overrides):
     assert "hunter2" not in refusal(**overrides)
 
 
+@pytest.mark.parametrize("pair", [("ping", "viewer"), ("ping", "admin"), ("viewer", "admin")])
+def test_no_two_passwords_may_be_the_same(pair):
+    message = refusal(**{f"{name}_password": "hunter2" for name in pair})
+    assert message.startswith("{}_password is the same as {}_password".format(*pair)) and "hunter2" not in message
+
+
 def test_repr_holds_no_secret():
     found = load_settings(
         database_url="mysql://me:hunter2@db/shop",
@@ -278,6 +284,13 @@ def test_a_child_given_the_environ_loads_the_same_settings(root, monkeypatch, ur
         ("postgres://me:pw@db/shop?application_name=a@b", "postgresql+psycopg://me:pw@db/shop?application_name=a%40b"),
         ("mysql+mysqldb://me@server:pw@db/shop", "mysql+pymysql://me%40server:pw@db/shop"),
         ("mariadb://root:@db/shop", "mysql+pymysql://root:@db/shop"),
+        ("postgres://me:pw@a:5432, [::1]:5433,c/shop", "postgresql+psycopg://me:pw@a:5432,[::1]:5433,c/shop"),
+        ("postgres://me@/shop?host=a%3A1&host=b:2&sslmode=allow", "postgresql+psycopg://me@a:1,b:2/shop?sslmode=allow"),
+        ("postgres://%2Frun%2FPG:5433/shop", "postgresql+psycopg://%2Frun%2FPG:5433/shop"),
+        (
+            "postgresql+asyncpg://db/a?prepared_statement_cache_size=0&ssl=true",
+            "postgresql+psycopg://db/a?sslmode=require",
+        ),
         ("sqlite:///a.db", "sqlite:////srv/a.db"),
         ("SQLite+pysqlite:////var/my%20site/a.db?timeout=5", "sqlite:////var/my site/a.db?timeout=5"),
         ("../data/a.db", "sqlite:////data/a.db"),
@@ -303,6 +316,7 @@ def test_a_raw_password_reaches_the_driver_unchanged(password):
         ("jdbc:postgresql://db/shop", "neither"),
         ("redis://db", "not a database that tick supports"),
         ("postgres://db:99999/shop", "port"),
+        ("mysql://a:3306,b:0/shop", "port"),
         ("postgres://me:a%40b@c@db/shop", "ambiguous"),
         ("postgres://me:a@b/c?d=e@db/shop", "ambiguous"),
     ],

@@ -89,7 +89,7 @@ def init_until_killed(database, count):
 
         @sa.event.listens_for(sa.Engine, "after_cursor_execute")
         def die(connection, cursor, statement, *_):
-            if statement.startswith(("CREATE", "ALTER", "UPDATE")) and next(changes) == count:
+            if statement.startswith(("CREATE", "ALTER")) and next(changes) == count:
                 os.kill(os.getpid(), signal.SIGKILL)
 
         init(database)

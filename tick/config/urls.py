@@ -17,7 +17,7 @@ _DRIVERS = {"postgres": _POSTGRESQL, "postgresql": _POSTGRESQL, "mysql": _MYSQL,
 _URL_FORMS = "write postgresql://user:password@host/name, mysql://user:password@host/name or a file's path"
 _ENCODE = "percent-encode the password (@ is %40, % is %25, / is %2F, # is %23, ? is %3F)"
 _HOST = r"(?:\[[\w:.%]+\]|%2[fF][\w.%-]*|[\w.-]*)(?::[0-9]{1,5})?"  # A socket's path is percent-encoded.
-_ADDRESS = rf"(?P<hosts>{_HOST}(?:, ?{_HOST})*)(?P<name>/[^@/?#]*)?(?:\?(?P<query>(?:[\w.-]+=[^&]*(?:&|$))*))?"
+_ADDRESS = rf"(?P<hosts>{_HOST}(?:, ?{_HOST})*)(?P<rest>(?P<name>/[^@/?#]*)?(?:\?(?:[\w.-]+=[^&]*(?:&|$))*)?)"
 _ESCAPE = r"%[0-9a-fA-F]{2}"
 
 
@@ -45,7 +45,11 @@ def normalise_url(text: str, folder: Path) -> str:
         return _sqlite_url(unquote(path), query, folder)
     if kind not in _DRIVERS:
         raise BadSettings(f"{kind}:// is not a database that tick supports; {_URL_FORMS}")
-    return f"{_DRIVERS[kind]}://{_server_part(rest)}"
+    address, _, query = _server_part(rest).partition("?")
+    options = [option for option in query.split("&") if option]
+    if _DRIVERS[kind] == _POSTGRESQL:
+        address, options = _with_hosts_listed(address, _for_libpq(options))
+    return f"{_DRIVERS[kind]}://{address}?{'&'.join(options)}".removesuffix("?")
 
 
 def _sqlite_url(path: str, query: str, folder: Path) -> str:
@@ -74,18 +78,27 @@ def _server_part(text: str) -> str:
         raise BadSettings(f"the URL is ambiguous: its password could end at more than one @; {_ENCODE}")
     login, address = readings[0]
     encoded = ":".join(_encoded(part) for part in login.split(":", 1))
-    return (f"{encoded}@" if login else "") + _with_hosts_listed(address).replace("@", "%40")
+    return (f"{encoded}@" if login else "") + address["hosts"].replace(" ", "") + address["rest"].replace("@", "%40")
 
 
-def _with_hosts_listed(address: re.Match[str]) -> str:
-    """SQLAlchemy spells several hosts as `?host=a:5432&host=b:5432`, of which a driver would take only the last."""
-    options = (address["query"] or "").split("&")
-    hosts = [option.removeprefix("host=") for option in options if option.startswith("host=")]
-    if len(hosts) < 2 or address["hosts"]:
-        return address["hosts"].replace(" ", "") + address[0][len(address["hosts"]) :]
-    listed = ",".join(quote(unquote(host), safe=":[]") for host in hosts)
-    others = "&".join(option for option in options if not option.startswith("host="))
-    return f"{listed}{address['name'] or '/'}?{others}".removesuffix("?")
+def _for_libpq(options: list[str]) -> list[str]:
+    """An app on asyncpg passes its own URL, whose options are spelt differently or mean nothing to libpq."""
+    kept = []
+    for name, _, value in (option.partition("=") for option in options):
+        if name == "ssl":
+            name, value = "sslmode", {"true": "require", "false": "disable"}.get(value.lower(), value)
+        if name not in ("prepared_statement_cache_size", "statement_cache_size", "async_fallback"):
+            kept.append(f"{name}={value}")
+    return kept
+
+
+def _with_hosts_listed(address: str, options: list[str]) -> tuple[str, list[str]]:
+    """SQLAlchemy spells several hosts as `?host=a:5432&host=b:5432`, of which libpq would take only the last."""
+    hosts = [quote(unquote(option[5:]), safe=":[]") for option in options if option.startswith("host=")]
+    login, at, rest = address.rpartition("@")
+    if len(hosts) < 2 or rest.partition("/")[0]:
+        return address, options
+    return f"{login}{at}{','.join(hosts)}{rest}", [option for option in options if not option.startswith("host=")]
 
 
 def _hosts(text: str) -> list[tuple[str, int | None]]:

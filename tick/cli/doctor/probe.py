@@ -10,12 +10,12 @@ from tick.app import Tick
 from tick.cli.common import given_settings
 from tick.config.accounts import own_account
 from tick.config.crontab_line import WEB_ONLY
+from tick.config.fingerprints import fingerprint
 from tick.config.settings import Settings
 from tick.config.urls import mask_url
 from tick.errors import TickError
 from tick.importers.crontab import CRON_PATH
 from tick.loading import load_app
-from tick.registry import fingerprint
 from tick.store import dialects
 
 DEPTHS = ("app", "database")

@@ -71,15 +71,19 @@ class Dialect(str, ABC):
     name: str
     driver: str
     begin: str  # with a place for the idle limit
+    plain_begin = "BEGIN"  # for a transaction that writes, on a connection that is not tick's
     begin_read_only: Sequence[str]
     now: str
     now_plus: str  # with a place for a number of seconds
+    time_as_text: str  # with a place for a time; the text is in UTC, as SQLite stores it
     mark = "%s"
+    for_update = " FOR UPDATE"  # empty where one lock covers the whole database
     column_types: Mapping[str, str]  # for the types that `tables.py` declares
 
     binds_times = False  # the driver takes aware times, and returns them in UTC inside one of tick's transactions
     scans_in_transaction = False  # only `begin` can keep a read to its index
     sorts_before_limit = False  # given ORDER BY and LIMIT in a subquery, it sorts every matching row first
+    counts_untouched_rows = False  # an upsert counts a row as matched even if it left it alone
     has_claim_key = False  # tick_run has a unique key on the claim
 
     # Connections and errors

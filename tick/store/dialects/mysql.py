@@ -46,8 +46,9 @@ class MySQL(Dialect):
     begin_read_only = ("START TRANSACTION READ ONLY",)
     now = "UTC_TIMESTAMP(6)"
     now_plus = "UTC_TIMESTAMP(6) + INTERVAL ROUND({} * 1000000) MICROSECOND"
+    time_as_text = "CAST({} AS CHAR)"
     column_types = {"time": "DATETIME(6)", "long_text": "MEDIUMTEXT", "name": "VARCHAR({})"}  # noqa: RUF012
-    sorts_before_limit = has_claim_key = True
+    sorts_before_limit = counts_untouched_rows = has_claim_key = True
 
     def connect(self, url: str, idle_limit: float | None = None) -> Any:
         from tick.store.dialects.mysql_connections import connect

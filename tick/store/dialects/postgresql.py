@@ -50,6 +50,7 @@ class PostgreSQL(Dialect):
     begin_read_only = ("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", "SET LOCAL DateStyle = ISO")
     now = "statement_timestamp()"
     now_plus = "statement_timestamp() + {} * interval '1 second'"
+    time_as_text = "to_char({} AT TIME ZONE 'UTC', 'YYYY-MM-DD HH24:MI:SS.US')"
     column_types = {"time": "TIMESTAMP WITH TIME ZONE", "long_text": "TEXT", "name": 'VARCHAR({}) COLLATE "C"'}  # noqa: RUF012
     binds_times = scans_in_transaction = True
 

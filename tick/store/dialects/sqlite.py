@@ -29,11 +29,13 @@ _OUTSIDE_TRANSACTIONS = r"(VACUUM|ATTACH|PRAGMA\s+(\w+\.)?(foreign_keys|journal_
 class SQLite(Dialect):
     name = "sqlite"
     driver = "sqlite3"
-    begin = "BEGIN IMMEDIATE"
+    begin = plain_begin = "BEGIN IMMEDIATE"
     begin_read_only = ("PRAGMA query_only = ON", "BEGIN")
     now = "strftime('%Y-%m-%d %H:%M:%f', 'now') || '000'"
-    now_plus = "strftime('%Y-%m-%d %H:%M:%f', 'now', {} || ' seconds') || '000'"
+    now_plus = "strftime('%Y-%m-%d %H:%M:%f', 'now', ROUND({}, 3) || ' seconds') || '000'"
+    time_as_text = "{}"
     mark = "?"
+    for_update = ""
     column_types = {"time": "TEXT", "long_text": "TEXT", "name": "TEXT"}  # noqa: RUF012
 
     def file(self, url: str) -> Path:
