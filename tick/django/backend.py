@@ -1,6 +1,5 @@
 """The backend for django.tasks. Each of Django's tasks is one of tick's actions, named by its module path."""
 
-import inspect
 import json
 import logging
 import sys
@@ -51,10 +50,6 @@ def register(task: base.Task, options: Mapping[str, Any]) -> None:
     values = {"priority": int(task.priority) or None, **options}
     if any(options.get(kind) for kind in task_options.SCHEDULES):
         values = task.get_backend().queue_options(task.queue_name) | values
-        try:
-            inspect.signature(task.func).bind(*["context"] * task.takes_context, **options.get("params") or {})
-        except TypeError as error:
-            raise InvalidTask(f"{name} has a schedule, which gives it no arguments but params: {error}") from None
     try:
         if known:  # Its module was reloaded.
             app.actions.pop(name, None)
@@ -62,6 +57,7 @@ def register(task: base.Task, options: Mapping[str, Any]) -> None:
         app.task(name=name, **values)(running.action_for(task))
     except Invalid as error:
         raise InvalidTask(f"{name}: {error}") from None
+    vars(app.actions[name])["parameters"] = running.CallParameters(task)
     results.TASKS[name] = task
 
 

@@ -3,13 +3,15 @@
 import os
 import shlex
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from datetime import datetime
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from asgiref.sync import async_to_sync
 from django.apps import apps
 from django.db import connections
 from django.utils.connection import ConnectionProxy
@@ -20,7 +22,7 @@ from tick.config.program import find_manage_py
 from tick.config.settings import Settings, load_settings
 from tick.config.urls import normalise_url
 from tick.django import settings, test_mode
-from tick.django.connections import AroundRun, AroundTestRun
+from tick.django.connections import AroundRun
 from tick.errors import BadSettings, Invalid
 from tick.model import AppSource
 
@@ -121,7 +123,8 @@ class Project(Tick):
         if self._settings is None:
             values = settings.given() | self._overrides | {"app": IMPORT_NAME}
             values["database_url"] = values.get("database_url") or settings.database_url()
-            loaded = load_settings(self._config, **values)
+            # Workers enter this folder, where a settings file in the user's home must not lead them.
+            loaded = replace(load_settings(self._config or _settings_file(), **values), folder=Path.cwd())
             self._shares_database = loaded.database_url == _url_of_django()
             self._settings = loaded
         return self._settings
@@ -150,7 +153,9 @@ class Project(Tick):
 
     def _around_run(self) -> Any:
         if self.simulation or test_mode.is_on():
-            return AroundTestRun(test_mode.connections_in_use())
+            from tick.django.testing import run_in_test_transaction
+
+            return run_in_test_transaction()
         return AroundRun()
 
     # Under test
@@ -164,6 +169,14 @@ class Project(Tick):
 
             self._in_tests = testing.context_on(self, testing.borrow_database(self.test_settings()))
         return self._in_tests
+
+    def finish_in_test(self, awaitable: Awaitable[Any]) -> Any:
+        """Awaits a run's coroutine in such a way that its queries are made on the test's own thread."""
+
+        async def finish() -> Any:
+            return await awaitable
+
+        return async_to_sync(finish)()
 
     def test_settings(self) -> dict[str, Any]:
         kept = {name: value for name, value in settings.given().items() if name not in _NOT_IN_TESTS}
@@ -179,6 +192,12 @@ class Project(Tick):
         database = nullcontext(testing.borrow_database(values)) if borrow else throwaway_database(values)
         with database as db, testing.following(clock):
             yield db
+
+
+def _settings_file() -> Path | None:
+    """A tick.toml beside manage.py counts whatever folder the web server was started in."""
+    file = (manage_py := find_manage_py()) and manage_py.with_name("tick.toml")
+    return file if file and file.is_file() and not os.environ.get("TICK_CONFIG") else None
 
 
 def _url_of_django() -> str | None:
@@ -206,7 +225,7 @@ def source(**given: Any) -> AppSource:
     path = [os.path.abspath(folder) for folder in sys.path]
     if manage_py := find_manage_py():
         arguments["manage_py"] = str(manage_py)
-    return AppSource("tick.django.loading:load", arguments, dict(os.environ), path)
+    return AppSource("tick.django.loading:load", arguments, dict(os.environ), path, os.getcwd())
 
 
 app = Project()

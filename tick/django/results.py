@@ -110,7 +110,7 @@ def _error(attempt: Attempt) -> TaskError:
     elif paths := re.findall(rf"^(?:  \| )?((?:[\w<>]+\.)*{name})(?::|$)", traceback, re.M):
         path = paths[-1] if "." in paths[-1] else f"{'builtins' if hasattr(builtins, paths[-1]) else '__main__'}.{name}"
     else:
-        path = f"builtins.{name}" if ":" in summary and hasattr(builtins, name) else "tick.errors.Fail"
+        path = "builtins.TypeError" if name == "params" else "tick.errors.Fail"
     return TaskError(
         exception_class_path=path, traceback=traceback if "Traceback" in traceback else attempt.error or ""
     )

@@ -3,7 +3,7 @@
 import inspect
 import traceback
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 from asgiref.sync import sync_to_async
@@ -14,12 +14,41 @@ from django.utils import timezone
 from django.utils.json import normalize_json
 from django.utils.module_loading import import_string
 
+from tick.config.params import Parameters
 from tick.django import results
 from tick.django.project import app
-from tick.errors import Later, Skip
+from tick.errors import Later, Skip, Unfit
 from tick.model import Status
 from tick.store.task_history import Attempt
 from tick.workers.current import current
+
+
+class UnfitCall(Unfit, TypeError):
+    """The task's function does not take these arguments."""
+
+
+class CallParameters(Parameters):
+    """Plain JSON that the function can be called with.
+
+    So a bad call is refused when it is enqueued, and a worker of older code leaves a call that newer code enqueued.
+    """
+
+    def __init__(self, task: Task) -> None:
+        super().__init__(task.module_path, lambda **params: None)
+        self._task = task
+
+    @cached_property
+    def _signature(self) -> inspect.Signature:
+        return inspect.signature(self._task.func, follow_wrapped=False)
+
+    def load(self, text: str | bytes | None, *, stored: bool = True) -> dict[str, Any]:
+        params = super().load(text, stored=stored)
+        try:
+            call = results.call_of(self._task, params)
+            self._signature.bind(*["context"] * self._task.takes_context, *call.args, **call.kwargs)
+        except (AttributeError, TypeError, ValueError) as error:
+            raise UnfitCall(f"params: {error}; the task is {self._task.name}{self._signature}", "params") from None
+        return params
 
 
 def action_for(task: Task) -> Callable[..., Any]:
@@ -88,7 +117,7 @@ def _succeeded(result: TaskResult, value: Any) -> Any:
 
 def _ended_by(error: BaseException, result: TaskResult) -> None:
     """Django mails the admins about a FAILED result, so one that will be tried again is READY."""
-    if isinstance(error, Later | Skip):
+    if isinstance(error, Later | Skip) or (isinstance(error, SystemExit) and not error.code):
         _set_status(result, TaskResultStatus.READY if isinstance(error, Later) else TaskResultStatus.SUCCESSFUL)
         return
     path = f"{type(error).__module__}.{type(error).__qualname__}"

@@ -10,7 +10,7 @@ from tick.django.settings import is_in_memory
 from tick.errors import TickError
 
 _real_names: dict[str, Any] = {}
-_connections: dict[str, Any] = {}  # those of the thread that set Django up, which is the one that runs the tests
+_connections: dict[str, Any] = {}  # those of the thread that runs the tests, which is the first to ask
 
 
 def is_on() -> bool:
@@ -23,12 +23,6 @@ def note_real_databases() -> None:
     """Django renames its databases for tests in place, so their real names must be read at start-up."""
     for alias, values in connections.settings.items():
         _real_names.setdefault(alias, values["NAME"])
-
-
-def connections_in_use() -> list[Any]:
-    """The connections of the test's thread. Inside an event loop Django would hand out others."""
-    _connections.update((found.alias, found) for found in connections.all(initialized_only=True) if found.connection)
-    return list(_connections.values())
 
 
 def connection(alias: str) -> Any:
