@@ -155,7 +155,9 @@ def test_a_repeated_line_is_two_tasks_and_moving_a_line_keeps_its_name():
         ("cd /app && npm run cleanup # then; other", "npm-cleanup"),
         ("java -Xmx1g -jar /opt/indexer.jar", "indexer"),
         ("echo hunter2 > /tmp/x 2>&1", "echo"),
-        ("php -r 'hunter2();'", "php"),
+        ("php -r'run($argv);' hunter2", "php"),
+        ("python -mreports hunter2", "reports"),
+        ("( flock -n 9 || exit 1; sshpass -p hunter2 '/opt/my app/sync' ) 9>/tmp/lock", "sync"),
     ],
 )
 def test_a_name_comes_from_the_program_and_never_its_arguments(command, name):

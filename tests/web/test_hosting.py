@@ -7,6 +7,7 @@ import subprocess
 import sys
 import sysconfig
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import httpx
 import pytest
@@ -17,8 +18,9 @@ from tests.support.crontabs import run_as_cron
 from tests.support.site import tool, wait_for
 from tests.web.conftest import ADMIN, APP, AS_ADMIN, AS_PING, prepare, token_of
 from tick import Tick
-from tick.errors import BadSettings
-from tick.web import create_app
+from tick.errors import BadSettings, Conflict
+from tick.store import request_keys
+from tick.web import create_app, launch
 
 CGI = "from wsgiref.handlers import CGIHandler; from tick.web import application; CGIHandler().run(application)"
 
@@ -184,3 +186,24 @@ def test_ticks_and_runs_under_uwsgi_inherit_nothing_of_the_server(lite, uwsgi):
         # The two lowest real-time signals are the C library's own.
         assert (umask, int(blocked, 16), int(ignored, 16) & ~(0b11 << 31)) == ("0022", 0, 0)
     assert not any("of-the-server" in run["output"] for run in lite.runs("descriptors"))
+
+
+def test_a_process_started_by_a_request_gets_its_options_and_reports_back(lite):
+    prepare(lite).tick("sync")
+    app = Tick(config=lite.path / "tick.toml")
+    web = create_app(app)
+    with closing(app), web.app_context():
+        settings, db = web.extensions["tick"].settings, app.open().db
+        first = launch.start_run(settings, "trigger", "yearly", operator="Zoë")
+        wait_for(lambda: [run["status"] for run in lite.runs()] == ["ok"])
+        with pytest.raises(Conflict, match="second time"):
+            launch.start_run(settings, "retry", first)
+        launch.start_run(settings, "retry", first, force=True, operator="Bo")
+        wait_for(lambda: [run["status"] for run in lite.runs()] == ["ok", "ok"])
+        assert [run["operator"] for run in lite.runs()] == ["Zoë", "Bo"]
+
+        # Even a process that cannot read its settings says why it did nothing.
+        (lite.path / "tick.toml").write_text("not TOML")
+        request_keys.take(db, "key")
+        launch.start_tick(settings, "button", "key")
+        assert "not valid TOML" in wait_for(lambda: request_keys.answer_of(db, "key"))["problems"][0]

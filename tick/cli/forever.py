@@ -1,5 +1,6 @@
 """`tick run --forever`: a watchdog that does cron's job. It imports no app and opens no database."""
 
+import gc
 import os
 import select
 import signal
@@ -44,6 +45,7 @@ def run_forever(given: Mapping[str, Any], *, forever: bool, reload: bool, once: 
 
         os.environ[RELOADING] = "1"  # an edit that is undone must count as the newest code
         files = SourceFiles(given)
+    gc.enable()  # the command line switches it off, for processes that are short-lived
     Watchdog([sys.executable, *words, "--stay", *trigger], files).run()
     return exits.OK
 
@@ -98,7 +100,7 @@ class Watchdog:
 
     def _is_time_for_a_tick(self) -> bool:
         if self._files and (changed := self._files.changed()):
-            exits.complain(f"{changed} has changed; starting a new tick")
+            _say(f"{changed} has changed; starting a new tick")
             self._deaths = 0
             for pid, tick in self._ticks.items():
                 if not tick.started_up:  # it may have read the old code, and must not take over from the new
@@ -165,7 +167,7 @@ class Watchdog:
         delay = _RESTART_DELAYS[min(self._deaths, len(_RESTART_DELAYS) - 1)]
         self._deaths += 1
         self._restart_at = time.monotonic() + delay
-        exits.complain(f"{reason}; starting another {f'in {delay}s' if delay else 'now'}")
+        _say(f"{reason}; starting another {f'in {delay}s' if delay else 'now'}")
 
     def _stop(self, pid: int) -> None:
         os.kill(pid, signal.SIGTERM)
@@ -179,11 +181,16 @@ class Watchdog:
             if tick.told_to_stop and now - tick.told_to_stop > _KILL_AFTER:
                 os.killpg(pid, signal.SIGKILL)
             elif not tick.told_to_stop and now - tick.began > self._start_limit:
-                exits.complain(
+                _say(
                     f"stopping a tick that has not started up in {self._start_limit:g}s: "
                     "the app's import or the database hangs"
                 )
                 self._stop(pid)
+
+
+def _say(message: str) -> None:
+    with suppress(OSError):  # a log on a full disk must not end the scheduling
+        exits.complain(message)
 
 
 def _signal_pipe() -> int:

@@ -45,6 +45,7 @@ _WRAPPERS = (
     _Wrapper("exec|nohup|setsid|chronic|cronic|nocache|unbuffer|busybox|caffeinate|run-one|run-this-one|eatmydata"),
     _Wrapper("stdbuf|chpst|cpulimit|lockrun|xvfb-run", "-e -f -i -l -n -o -s -u --lockfile"),
     _Wrapper("systemd-cat|systemd-run", "-E -p -t -u --identifier --priority --property --setenv --slice --unit"),
+    _Wrapper("sshpass", "-d -f -p -P"),
     _Wrapper("runitor", "-api-url -ping-key -slug -uuid"),
     _Wrapper("cronitor exec|direnv exec|scl enable", "-k --api-key", 1),
     _Wrapper("(pipenv|poetry|uv|pdm|hatch|rye|pixi|pipx|conda|mamba|micromamba|dotenv|honcho) run", _ENVIRONMENTS),
@@ -58,7 +59,7 @@ _BEFORE_A_PROGRAM = r"(?s)\w+=.*|[{!]|if|then|else|elif|while|until|do"
 _NOT_A_JOB = r"cd|pushd|\[\[?|test|command|type|sleep|export|source|\.|set|umask|ulimit|for|case|fi|done|esac|\}|exit|:"
 _HELPERS = (  # these name a line only if nothing else in it does
     r"mkdir|touch|echo|printf|date|rm|mv|cp|ln|chmod|chown|cat|tee|logger|true|false|yes|which|pgrep|pidof|ps|grep"
-    r"|mountpoint|ping|curl|wget|mailx?|ts|gzip|head|tail|on_ac_power|python|perl"
+    r"|mountpoint|ping|curl|wget|mailx?|ts|gzip|head|tail|on_ac_power|python|perl|flock|sudo"
 )
 _SHELLS = r"(ba|da|z|k)?sh"
 _INTERPRETERS = rf"(python|pypy|php|perl|ruby|node|nodejs|java|lua|Rscript|{_SHELLS})[0-9.]*(-cli|-cgi)?"
@@ -66,7 +67,7 @@ _INLINE_CODE = {"php": "-r", "perl": "-[a-z]*[eE]", "python": "-[A-Za-z]*c", "py
 _SCRIPT = r"[\w./ ${}~-]+\.(py|php|pl|rb|js|sh)|([\w./ ${}~-]*/)?(artisan|console)"
 _WITH_SUBCOMMANDS = (
     r"manage|django|django-admin|flask|artisan|console|occ|drush|magento|wp|composer|rake|rails|npm|yarn|pnpm"
-    r"|git|make|docker|podman|systemctl|certbot|restic|borg|rclone|apt|apt-get"
+    r"|git|make|docker|podman|systemctl|service|certbot|restic|borg|rclone|apt|apt-get"
 )
 _COMMON_SCRIPTS = r"__main__|main|run|start|index|app|cron|job|script"
 
@@ -110,8 +111,6 @@ def _names_of_command(words: list[str], variables: Mapping[str, str], depth: int
             words = rest if rest and re.fullmatch(_SCRIPT, rest[0]) else [variable[1], *rest]
         elif unwrapped := _unwrap(words):
             wrapper_name, words = unwrapped
-            if len(words) == 1 and " " in words[0] and not re.fullmatch(_SCRIPT, words[0]):  # as ssh is given one
-                words = ["sh", "-c", *words]
         elif re.fullmatch(_SHELLS, PurePosixPath(first).name) and (line := _after(r"-[a-z]*c", rest)):
             yield from _names(line, variables, depth - 1)
             return
@@ -136,6 +135,8 @@ def _unwrap(words: list[str]) -> tuple[str, list[str]] | None:
         own = words[: len(words) - len(command) + 1]
         if wrapper.takes_line and (line := _after("-[a-z]*c|--command", own)):
             return called, ["sh", "-c", line]
+        if called in ("ssh", "scl enable") and len(command) == 1:
+            return called, ["sh", "-c", *command]
         if wrapper.valued is _DOCKER and rest:
             # An image with an entry point is given arguments, not a program, and is the job itself.
             image = PurePosixPath(rest[0]).name.partition(":")[0]
@@ -165,10 +166,12 @@ def _after(option: str, words: list[str]) -> str | None:
 def _name_of_program(program: str, arguments: list[str]) -> str:
     if interpreter := re.fullmatch(_INTERPRETERS, PurePosixPath(program).name):
         language = interpreter[1]
+        if language == "python":  # -mNAME is -m NAME
+            arguments = [part for word in arguments for part in re.split(r"(?<=^-m)(?=.)", word)]
         rest = _past_options(arguments, {"php": "-c -d", "java": "-cp -classpath"}.get(language, "-I -o -r -W -X"))
         options = arguments[: len(arguments) - len(rest)]
-        inline = _INLINE_CODE.get(language, "" if re.fullmatch(_SHELLS, language) else "-[ep]|--eval")
-        if not rest or any(re.fullmatch(f"{inline}|-s?", option) for option in options):
+        inline = _INLINE_CODE.get(language, "-[a-z]*c" if re.fullmatch(_SHELLS, language) else "-[ep]|--eval")
+        if not rest or any(re.match(f"{inline}|-s?$", option) for option in options):
             return language
         program, *arguments = rest
         if language == "python" and options and options[-1].endswith("m"):
