@@ -77,7 +77,8 @@ def main() -> None:
         name = type(error).__name__
         message = str(error) if isinstance(error, TickError) else f"the process that runs tasks failed with {name}"
         _tell_server(request, error=name, message=message)
-        with closing(Tick(request["database_url"])) as plain:  # the app itself may be what failed
+        # The app, or a file of settings, may be what failed.
+        with closing(Tick(request["database_url"], config=os.devnull, env_file="")) as plain:
             _store_answer(plain, request, {"counts": {}, "problems": [message], "paused": False})
 
 
