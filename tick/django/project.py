@@ -34,7 +34,7 @@ IMPORT_NAME = "tick.django:app"
 _NAME = "django"
 
 # These lead out of a test.
-_NOT_IN_TESTS = ("alerts", "heartbeat_url", "database_url", "databases", "env_file", "budget")
+_NOT_IN_TESTS = ("alerts", "heartbeat_url", "database_url", "env_file", "budget")
 
 
 class Project(Tick):
