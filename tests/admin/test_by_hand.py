@@ -1,5 +1,6 @@
 """Retrying, cancelling and removing single runs and tasks."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -88,3 +89,31 @@ def test_a_task_that_is_removed_and_added_again_does_not_overlap_its_run(site):
     first.wait()
     site.tick("run")
     assert (site.ledger(), site.task("t")) == (["in", "out", "new"], None)
+
+
+def test_a_run_by_hand_shows_its_progress_and_the_attempt_that_the_task_saw(lite):
+    lite.write_app("""
+        @app.task(retries=3, retry_delay="1h")
+        def job():
+            note(current().attempt)
+            current().progress(1, 4, "charging")
+            raise OSError
+    """)
+    lite.tick("add", "t", "--at", "now", "--action", "job")
+    lite.tick("run")
+    run = json.loads(lite.tick("trigger", "t", "--json", env={"SUDO_USER": "ada"}, check=1).stdout)
+    assert lite.ledger() == ["1", str(run["attempt"])]
+    assert (run["operator"], run["progress"]) == ("ada", {"done": 1, "total": 4, "message": "charging"})
+    assert "charging" in (shown := lite.tick("log", "--run", run["id"]).stdout) and "by ada" in shown
+
+
+def test_resuming_mends_a_task_that_was_set_aside(lite):
+    lite.tick("add", "t", "--at", "now", "--", "echo ran >> ledger.txt")
+    lite.database.sql("CREATE TRIGGER keep BEFORE DELETE ON tick_task BEGIN SELECT RAISE(ABORT, 'in use'); END")
+    lite.tick("run", check=1)
+    [task] = lite.json("ls", "--state", "attention")
+    assert task["state"] == "set_aside" and "in use" in task["problem"]
+    lite.database.sql("DROP TRIGGER keep")
+    lite.tick("resume", "t")
+    lite.tick("run")
+    assert lite.json("ls") == [] and lite.json("status")["healthy"]

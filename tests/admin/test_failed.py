@@ -63,10 +63,12 @@ def test_two_operators_at_once_requeue_each_task_once(app, database):
 
 
 APP = """
+CAUSES = ["refused", "bad gateway"]
+
 @app.task(missed="skip", grace="1s")
 def deliver(order):
     if not Path("mended").exists():
-        raise ConnectionError("refused" if order < 3 else "bad gateway")
+        raise ConnectionError(CAUSES[order // 3])
     note(order)
 
 if not Path("enqueued").exists():
@@ -78,7 +80,8 @@ if not Path("enqueued").exists():
 
 def test_one_offs_fail_and_are_put_right_from_the_command_line(site):
     site.write_app(APP)
-    site.tick("run", check=1)
+    report = json.loads(site.tick("run", "--json", check=1).stdout)
+    assert (report["failed"], {run["id"] for run in report["failures"]}) == (5, {run["id"] for run in site.runs()})
     assert [task["state"] for task in site.json("ls", "--state", "failed")] == ["failed"] * 5
     assert '{"order": 4}' in site.tick("ls", "--state", "failed", "--search", "GATEWAY").stdout
     assert len(site.json("log", "--action", "deliver", "--search", "Refused", "--since", "yesterday")) == 3
