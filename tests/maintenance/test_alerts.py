@@ -187,6 +187,7 @@ def test_an_overlong_run_shows_in_status_and_is_told(lite, hook):
 
 def test_the_heartbeat_follows_healthy_ticks_only(lite, hook):
     lite.configure(heartbeat_url=f"http://{hook.address}/beat")
+    lite.tick("init")
     lite.tick("run")
     lite.tick("add", "bad", "--at", "now", "--", "false")
     lite.tick("run", check=1)

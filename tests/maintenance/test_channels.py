@@ -8,6 +8,7 @@ from itertools import repeat
 import pytest
 
 from tests.support.peers import certificate, told, web_server
+from tests.support.site import wait_for
 from tick.maintenance import channels, notify
 from tick.maintenance.digest import Digest, Entry
 
@@ -84,6 +85,20 @@ def test_a_channel_that_never_ends_its_reply_holds_up_neither_another_nor_the_ex
     """)
     assert "did not answer within 5s" in lite.tick("run", check=1).stderr
     assert told(hook) == ["bad is failing (1 in a row): exit 1"]
+
+
+def test_runs_start_while_a_channel_hangs(lite, hook):
+    hook.replies["/"] = (200, repeat(b"."), 0.1)
+    lite.configure(alerts=[f"json://{hook.address}/"])
+    lite.write_app("""
+        app.command("bad", "false", every="1h")
+        app.task(name="often", every="1s")(lambda: note("ran"))
+    """)
+    lite.start("run")
+    wait_for(lambda: hook.requests)
+    before = len(lite.ledger())
+    wait_for(lambda: len(lite.ledger()) >= before + 2)
+    assert lite.database.sql("SELECT name FROM tick_lock WHERE name = 'alerts'") and len(hook.requests) == 1
 
 
 def test_a_heartbeat_follows_a_redirect_or_reports_it(hook):

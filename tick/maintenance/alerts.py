@@ -18,7 +18,7 @@ FIRST_REMINDER = timedelta(hours=1)
 LONGEST_SILENCE = timedelta(hours=24)
 _LEASE = 120.0
 
-_COME_AND_GO = ("overdue", "overlong", "host_full")
+_COME_AND_GO = ("overdue", "overlong", "host_full", "no_workers")
 """These kinds may return every minute. One that returns within the hour is not called over for another hour."""
 
 # For those, the kind of a stored alert says that its problem is over, or that it has returned.
@@ -71,7 +71,8 @@ def _news(channel: str, findings: Mapping[str, Finding], told: Mapping[str, Aler
     news = _News()
     for key, finding in findings.items():
         problem, last = finding.problem, told.get(key)
-        alert = Alert(channel, key, problem.kind, problem.message, now, 1)
+        # A run's end is timed by its host, so it may lie a moment after the database's present.
+        alert = Alert(channel, key, problem.kind, problem.message, max(now, finding.failed_at or now), 1)
         if not finding.alert:
             # One-offs whose failure has merely grown old have not recovered, and the next failure is news again.
             if last and problem.kind == "abandoned" and not problem.serious:

@@ -13,8 +13,18 @@ from tick.tasks.context import Context
 __all__ = ["KINDS", "REGULAR_TRIGGERS", "Verdict", "judge"]
 
 KINDS = (
-    *("no_tick", "host_stopped", "paused", "sparse", "import", "host_full", "channel", "pruning", "declaration"),
-    *("failing", "overlong", "invalid", "given_up", "set_aside", "abandoned", "overdue", "unknown_action"),
+    *("no_tick", "host_stopped", "paused", "sparse", "import", "host_full", "no_workers", "channel", "pruning"),
+    *(
+        "declaration",
+        "failing",
+        "overlong",
+        "invalid",
+        "given_up",
+        "set_aside",
+        "abandoned",
+        "overdue",
+        "unknown_action",
+    ),
 )
 
 

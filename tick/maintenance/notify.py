@@ -53,11 +53,6 @@ def alerter(context: Context, report: Callable[[str], None]) -> Callable[[], Non
     return _Alerter(context, report)
 
 
-def alert(context: Context, report: Callable[[str], None]) -> None:
-    """Sends the alerts that are due, once."""
-    alerter(context, report)()
-
-
 def beat(context: Context, tick: Report, report: Callable[[str], None]) -> None:
     """Calls the heartbeat URL after a tick in which nothing failed."""
     if (url := context.settings.heartbeat_url) and tick.ok and not context.import_error:

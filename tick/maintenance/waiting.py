@@ -10,6 +10,7 @@ from tick.registry import NEEDS_PERMISSION
 from tick.store import health
 from tick.store.health import Backlog
 from tick.tasks.context import Context
+from tick.tasks.placement import rate_name
 
 _MOST_NAMED = 100
 _MOST_NAMED_WITHOUT_TICKS = 20
@@ -41,12 +42,11 @@ def _of_unknown_actions(context: Context, seen: Snapshot) -> Iterator[Finding]:
 def _overdue(context: Context, seen: Snapshot) -> list[Backlog]:
     late = health.backlogs(context.db, seen.late, _MOST_NAMED)
     flowing = health.rates_in_use(context.db, seen.late) if late else set()
-    return [
-        backlog
-        for backlog in late
-        if backlog.example.action not in seen.unknown_actions
-        and (_rate_name(backlog.example) not in flowing or _lacks_host(backlog.example, seen))
-    ]
+
+    def is_stuck(task: Task) -> bool:
+        return rate_name(task.action, task.limit_group) not in flowing or _lacks_host(task, seen)
+
+    return [each for each in late if each.example.action not in seen.unknown_actions and is_stuck(each.example)]
 
 
 def _of_backlog(context: Context, seen: Snapshot, backlog: Backlog) -> Finding:
@@ -62,10 +62,6 @@ def _of_backlog(context: Context, seen: Snapshot, backlog: Backlog) -> Finding:
 
 def _names(task: Task, size: int) -> str:
     return task.name if size == 1 else f"{task.name} and {size - 1:,} more"
-
-
-def _rate_name(task: Task) -> str:
-    return f"group:{task.limit_group}" if task.limit_group else f"action:{task.action}"
 
 
 def _lacks_host(task: Task, seen: Snapshot) -> bool:
@@ -86,7 +82,7 @@ def held_back(context: Context, seen: Snapshot, task: Task) -> str | None:
         return f"it needs a tick that runs as {task.run_as} or root"
     if '"when":"' in (task.options or "") and not context.settings.allow_commands:
         return "its `when` command runs only where allow_commands is on"
-    if full := [note.subject for note in seen.notes if note.kind == "host_full"]:
+    if full := [note.subject for note in seen.notes if note.kind in ("host_full", "no_workers")]:
         return f"it waits for a worker, as {' and '.join(full[:3])} has none free"
     limits = [f"a place in the group {task.limit_group}"] if task.limit_group else []
     with suppress(Invalid):

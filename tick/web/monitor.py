@@ -25,6 +25,7 @@ _WITHOUT_ERROR = {
     "abandoned": "one-offs of {subject} failed for good",
     "declaration": "a declaration is invalid",
     "import": "the app failed to import",
+    "no_workers": "{subject} cannot start workers",
     "pruning": "old {subject} cannot be deleted",
 }
 
