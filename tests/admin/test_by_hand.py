@@ -107,7 +107,7 @@ def test_a_run_by_hand_shows_its_progress_and_the_attempt_that_the_task_saw(lite
     assert "charging" in (shown := lite.tick("log", "--run", run["id"]).stdout) and "by ada" in shown
 
 
-def test_resuming_mends_a_task_that_was_set_aside(lite):
+def test_resuming_mends_a_task_that_was_set_aside_and_does_not_repeat_its_work(lite):
     lite.tick("add", "t", "--at", "now", "--", "echo ran >> ledger.txt")
     lite.database.sql("CREATE TRIGGER keep BEFORE DELETE ON tick_task BEGIN SELECT RAISE(ABORT, 'in use'); END")
     lite.tick("run", check=1)
@@ -116,4 +116,4 @@ def test_resuming_mends_a_task_that_was_set_aside(lite):
     lite.database.sql("DROP TRIGGER keep")
     lite.tick("resume", "t")
     lite.tick("run")
-    assert lite.json("ls") == [] and lite.json("status")["healthy"]
+    assert lite.json("ls") == [] and lite.json("status")["healthy"] and lite.ledger() == ["ran"]

@@ -12,7 +12,7 @@ from tick.admin.queries import Queries, checked
 from tick.config import options
 from tick.config.accounts import own_account
 from tick.errors import Conflict, Invalid
-from tick.model import EVERY_HOST, NAME_LIMIT, Changes, Hold, Run, Spec, Status, Synced, Task, TaskFilter
+from tick.model import EVERY_HOST, NAME_LIMIT, Changes, Hold, Run, RunFilter, Spec, Status, Synced, Task, TaskFilter
 from tick.registry import BUILT_IN, NEEDS_PERMISSION, Action
 from tick.schedule import slots
 from tick.schedule.durations import parse_duration
@@ -107,17 +107,23 @@ class Admin(Queries):
         """`auto` resumes a task, without firing it; that also mends one that was given up or set aside."""
         mode = options.parse_option("mode", mode)
 
-        def decide(task: Task, now: datetime) -> Changes:
+        def decide(task: Task, now: datetime) -> Changes | None:
             is_stuck = task.hold in _MENDED_BY_RESUMING
             editing.refuse_if_derived(task._replace(parent=None) if is_stuck else task)
             if task.hold == Hold.FAILED and mode == task.mode == "auto":
                 raise Conflict(f"{task.name} is not paused: it has failed, so retry it instead")
             if mode != "auto" or task.hold == Hold.FAILED or (task.mode == "auto" and not is_stuck):
                 return {"mode": mode}
+            if task.hold == Hold.SET_ASIDE and task.one_off and self._has_succeeded(task):
+                return None  # all that was refused is deleting its row
             timing = slots.resume(self.context.spec(options.values_of(task)), task, now)
             return timing | {"mode": mode, "losses": None if task.losses is None else 0}
 
         return self._change(name, decide)
+
+    def _has_succeeded(self, task: Task) -> bool:
+        since_due = self.runs(RunFilter(task=task.name, since=task.slot), limit=1)
+        return any((run.status, run.task_id, run.params) == (Status.OK, task.id, task.params) for run in since_due)
 
     def rename(self, old: str, new: str) -> Task:
         """Renames a task. Its history, its copies and the tasks that come after it follow."""

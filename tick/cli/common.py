@@ -100,10 +100,6 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], *, empt
         Console().print(table)
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def when(time: datetime | str | None, zone: str, now: datetime | None = None) -> str:
     """A time for people: in a zone, and with its distance from `now`."""
     if not time:

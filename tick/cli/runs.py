@@ -9,11 +9,12 @@ import click
 
 from tick.admin.views import run_view
 from tick.cli import exits
-from tick.cli.common import counted, get_admin, json_option, print_json, settings_options
+from tick.cli.common import get_admin, json_option, print_json, settings_options
 from tick.cli.filters import failed_filter, failed_options, only_argument
 from tick.cli.text import printable
 from tick.cli.tick_now import show_log
 from tick.errors import Invalid, NeedsForce
+from tick.maintenance import findings
 from tick.model import Run, Status
 from tick.schedule.durations import rough_duration
 
@@ -42,7 +43,7 @@ def retry(words: Sequence[str], force: bool, failed: bool, dry_run: bool, as_jso
         if as_json:
             print_json({"count": count, "dry_run": dry_run})
         else:
-            print(f"{'Would requeue' if dry_run else 'Requeued'} {counted(count, 'failed one-off')}.")
+            print(f"{'Would requeue' if dry_run else 'Requeued'} {findings.count(count, 'failed one-off')}.")
         return exits.OK
     word = only_argument(words, "the id of one run", flags | {"dry_run": dry_run}).strip()
     if not word.isdecimal():

@@ -9,13 +9,14 @@ import click
 from tick.admin.commands import Admin
 from tick.admin.editing import CLEARLY_PAST
 from tick.cli import exits
-from tick.cli.common import F, counted, get_admin, json_option, print_json, settings_options, when
+from tick.cli.common import F, get_admin, json_option, print_json, settings_options, when
 from tick.cli.filters import failed_filter, failed_options, only_argument
 from tick.cli.text import one_line
 from tick.config import options
 from tick.config.crontab_line import crontab_line
 from tick.errors import Invalid, NotFound
-from tick.model import Task, TaskFilter, Values
+from tick.maintenance import findings
+from tick.model import Hold, Task, TaskFilter, Values
 from tick.schedule.times import parse_zone
 
 _FLAGS = {"timezone": ("--tz", "--timezone")}
@@ -152,7 +153,7 @@ def rm(names: Sequence[str], failed: bool, dry_run: bool, as_json: bool, **flags
     if failed:
         admin = get_admin()
         count = admin.remove_failed(failed_filter(admin, names, flags), dry_run=dry_run)
-        message = f"{'Would remove' if dry_run else 'Removed'} {counted(count, 'failed one-off')}."
+        message = f"{'Would remove' if dry_run else 'Removed'} {findings.count(count, 'failed one-off')}."
     else:
         name = only_argument(names, "the name of one task", flags | {"dry_run": dry_run})
         count, task = 1, get_admin().remove(name)
@@ -200,7 +201,11 @@ def resume(names: Sequence[str], everything: bool, category: str | None) -> None
     if not found:
         raise NotFound(f"no paused task has the category {category!r}")
     for task in found:
-        _confirm(admin, "Resumed", admin.set_mode(task.name, "auto"))
+        resumed = admin.set_mode(task.name, "auto")
+        if resumed.hold == Hold.SET_ASIDE:  # only a task that is gone is returned as it was
+            print(one_line(f"{task.name} is no longer set aside, and is done."))
+        else:
+            _confirm(admin, "Resumed", resumed)
 
 
 @click.command()
