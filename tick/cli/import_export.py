@@ -14,7 +14,6 @@ from tick.admin.commands import Admin
 from tick.app import Tick
 from tick.cli import exits, loading
 from tick.cli.common import (
-    counted,
     get_admin,
     get_app,
     given_settings,
@@ -32,6 +31,7 @@ from tick.config.crontab_line import launch
 from tick.config.urls import mask_url
 from tick.errors import Invalid
 from tick.importers import cronfile, crontab, fastway, transfer
+from tick.maintenance import findings
 from tick.schedule.times import local_zone, parse_zone
 
 _CRONTAB_LIMIT = 4 * 1024 * 1024
@@ -109,7 +109,7 @@ def import_crontab(file: BinaryIO, dry_run: bool, as_json: bool, **flags: Any) -
     if as_json:
         print_json(report)
         return
-    added = counted(len(plan.tasks) - len(plan.present), "paused task")
+    added = findings.count(len(plan.tasks) - len(plan.present), "paused task")
     print(_summary(app, dry_run, added, len(plan.present)))
     _print_report(report, dry_run)
 
@@ -164,7 +164,7 @@ def import_fastway(url: str, tz: str, dry_run: bool) -> None:
     found = taken = fastway.read(url, zone, app.settings.output_limit)
     if admin := _destination(app, dry_run):
         taken = fastway.store(admin, found, dry_run=dry_run)
-    what = f"{counted(len(taken.items), 'task')} and {counted(len(taken.history), 'run')}"
+    what = f"{findings.count(len(taken.items), 'task')} and {findings.count(len(taken.history), 'run')}"
     print(_summary(app, dry_run, what, len(found.items) - len(taken.items)))
     for values in (item.values for item in taken.items):
         waiting = "ready" if values["name"] in app.actions else "runs once the app registers this name"
@@ -185,7 +185,7 @@ def import_tasks(file: BinaryIO, replace: bool, dry_run: bool) -> None:
     written, present = len(found.rows), 0
     if admin := _destination(app, dry_run):
         written, present = transfer.store(admin, found, replace=replace, dry_run=dry_run)
-    print(_summary(app, dry_run, counted(written, "task"), present))
+    print(_summary(app, dry_run, findings.count(written, "task"), present))
 
 
 @click.command()
@@ -205,7 +205,7 @@ def export(file: str) -> None:
             raise Invalid(f"{file} is the database itself; name another file")
         with private_file(Path(file)) as stream:
             count, running = transfer.write(admin, stream)
-        print(f"Exported {counted(count, 'task')} to {file}.")
+        print(f"Exported {findings.count(count, 'task')} to {file}.")
     if running:
         exits.complain(
             f"warning: {one_line(', '.join(running[:5]))} was running, and would run that slot again where it is"
