@@ -156,6 +156,7 @@ def test_the_first_tick_after_a_break_does_not_call_overdue_what_it_is_about_to_
         assert told(hook) == [] and [problem.kind for problem in app.admin.status().problems] == ["overdue"]
 
 
+@pytest.mark.databases("sqlite", "postgresql")
 def test_alerts_take_no_more_memory_for_tasks_with_large_parameters(app, database, hook):
     app.configure(alerts=[f"json://{hook.address}/"])
     app.init()

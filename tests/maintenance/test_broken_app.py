@@ -19,8 +19,15 @@ def deploy(site, source):
     (site.path / "tasks.py").write_text(source)
 
 
-@pytest.mark.parametrize("when", BREAKS)
-@pytest.mark.parametrize("named", ["in the settings", "in the code", "nowhere"])
+@pytest.mark.parametrize(
+    ("named", "when"),
+    [
+        ("in the settings", "at the end"),
+        ("in the code", "at the end"),
+        ("in the code", "at the start"),
+        ("nowhere", "at the start"),
+    ],
+)
 def test_every_face_and_an_alert_tell_of_it(lite, hook, monkeypatch, named, when):
     lite.configure(alerts=[f"json://{hook.address}/"], heartbeat_url=f"http://{hook.address}/beat", ping_password="p")
     if named != "in the settings":

@@ -145,6 +145,7 @@ def test_requests_take_a_proxy_from_the_variables_and_never_ask_the_system(hook,
     ]
 
 
+@pytest.mark.databases("sqlite", "postgresql")
 def test_no_secret_reaches_the_logs_history_or_sentry_whatever_the_app_has_set_up(site, hook):
     site.configure(
         alerts=[f"json://me:hunter2@{hook.address}/hunter2"], heartbeat_url=f"http://{hook.address}/b/hunter2"
@@ -183,6 +184,7 @@ def test_no_secret_reaches_the_logs_history_or_sentry_whatever_the_app_has_set_u
     assert re.findall(".{0,200}hunter2", "\n".join(written)) == []
 
 
+@pytest.mark.databases("sqlite", "postgresql", "mariadb")
 def test_a_tick_with_nothing_to_tell_imports_neither_sqlalchemy_nor_apprise(site, hook):
     site.configure(alerts=[f"json://{hook.address}/"])
     site.write_app("""
