@@ -105,7 +105,7 @@ def test_the_timeline_covers_every_task_in_the_viewers_zone(monkeypatch):
             "Hourly or more often 20" in shown() and "12:00 often-19" in shown() and "nightly 02:00 to 02:15" in shown()
         )
         assert "ending 14:00 to 14:15 16:00 to 16:15 nightly" in shown() and "once 18:15 to 18:30" in shown()
-        assert "in Europe/Paris 0 3 * * * in 14h Tue 2 Mar, 02:00 UTC" in shown()
+        assert "in Europe/Paris · 0 3 * * * in 14h Tue 2 Mar, 02:00 UTC" in shown()
 
         browser.set_cookie("tick_browser_zone", "Asia%2FTokyo")
         assert "Times in Asia/Tokyo" in shown() and "nightly 11:00 to 11:15" in shown()

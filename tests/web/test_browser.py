@@ -178,7 +178,7 @@ def test_a_live_page_follows_a_run_under_the_keyboard_and_says_when_it_cannot(si
     (site.path / "gate").touch()
     expect(page.locator("h1")).to_contain_text("ok")
     expect(page.get_by_role("link", name="chatty")).to_be_focused()
-    assert page.locator("#output").inner_text().endswith("line 299\n50%at the gate\nthrough the gate\nthe end\n")
+    assert page.locator("#output").inner_text().endswith("line 299\n50%\nat the gate\nthrough the gate\nthe end\n")
     assert page.locator("#output").evaluate(at_the_end)
     tab_to(page, "Download")
     with page.expect_download() as download:
@@ -208,7 +208,9 @@ def test_an_outage_is_put_right_by_keyboard_and_a_double_click_runs_once(site, s
 
     (site.path / "mended").touch()
     enter_on(page, "Failed 3")
-    enter_on(page, "fragile")
+    tab_to(page, "Select fragile")
+    page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
     tab_to(page, "Select mail-2")
     page.keyboard.press("Space")
     page.keyboard.press("Enter")  # which must not press Retry all
