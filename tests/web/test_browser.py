@@ -284,3 +284,47 @@ def test_a_task_is_added_without_javascript(web, visit):
     page.get_by_label("parent", exact=True).check()
     page.get_by_label("who").press("Enter")
     expect(page.locator("dl")).to_contain_text("After parent")
+
+
+def test_pages_that_were_left_open_do_no_harm(web, page):
+    press(page, "New task")
+    page.get_by_label("Name", exact=True).fill("later")
+    page.get_by_label("Action", exact=True).select_option("gated")
+    page.get_by_label("Once").check()
+    page.get_by_label("Date and time").fill("2020-06-01T09:00")
+    press(page, "Add the task")
+    expect(page.locator("#at-note")).to_contain_text("in the past")
+    page.get_by_label("Date and time").fill("2099-06-01T09:00")
+    press(page, "Add the task")
+
+    press(page, "Edit")
+    other = page.context.new_page()
+    other.goto(f"{web.url}task/edit?name=later")
+    other.get_by_label("Time zone").fill("America/New_York")
+    expect(other.locator("#preview")).to_contain_text("09:00 EDT")
+    for tab, text in ((other, "theirs"), (page, "mine")):
+        tab.get_by_label("Description").fill(text)
+        with tab.expect_navigation():
+            tab.keyboard.press("Enter")
+    expect(page.locator("#description-note")).to_contain_text("It is now: theirs")
+    page.get_by_role("button", name="Save").click()
+    expect(page.locator(".head")).to_contain_text("mine")
+    assert web.api("GET", "/tasks/later")["next_run_at"] == "2099-06-01T13:00:00+00:00"
+    enter_on(page, "Cancel")
+    expect(page.locator("h1")).to_have_text("Cancel later?")
+    enter_on(page, "Keep it")
+
+    web.add("job", "gated", cron="@yearly")
+    first = web.api("POST", "/tasks/job/run", expect=202)["id"]
+    page.route("**/runs/*", lambda route: route.continue_() if route.request.is_navigation_request() else route.abort())
+    page.goto(f"{web.url}runs/{first}")
+    web.api("POST", "/tasks/job/cancel")
+    web.finished(first)
+    second = web.api("POST", "/tasks/job/run", expect=202)["id"]
+    page.context.clear_cookies()
+    press(page, "Cancel")
+    page.get_by_label("Admin password").fill(ADMIN)
+    press(page, "Log in")
+    expect(page.locator(".notice")).to_contain_text("already ended")
+    (web.site.path / "gate").touch()
+    assert web.finished(second)["status"] == "ok" and web.site.task("later")
