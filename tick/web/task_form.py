@@ -14,6 +14,7 @@ from tick.errors import Invalid
 from tick.model import Task
 from tick.web import calendar_fields, clock, option_fields, parameter_fields
 
+NOT_FILLED_IN = "Fill this in, or choose another kind of schedule"
 _OF_RECURRING = ("starts", "ends")
 
 
@@ -116,7 +117,7 @@ class TaskForm:
         if kind == "cron" and not (text and (typed.get("repeat") == "cron" or "cron" in self.touched)):
             text = calendar_fields.to_cron(typed)
         if not text and kind != "at":
-            raise Invalid("Fill this in, or choose another kind of schedule", kind)
+            raise Invalid(NOT_FILLED_IN, kind)
         return given | {kind: text or "now"}
 
     def _params(self, shown: Any) -> dict[str, Any]:

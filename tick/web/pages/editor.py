@@ -102,10 +102,10 @@ def _field_at_fault(error: TickError, typed: Mapping[str, str], is_new: bool) ->
 def _preview(task: Task | None, given: dict[str, Any], errors: dict[str, str], seen: dict[str, Any]) -> dict[str, Any]:
     """The times that saving would give, worked out from the very options that it would save."""
     if faults := [errors[name] for name in (*_TIMING, "jitter", *calendar_fields.DEFAULTS) if name in errors]:
-        return {"error": faults[0]}
-    timing = {name: text for name, text in given.items() if name not in errors}
+        return {} if faults[0] == task_form.NOT_FILLED_IN else {"error": faults[0]}
+    valid = {name: text for name, text in given.items() if name not in errors}
     try:
-        words, times = admin().preview(timing, 5, name=task and task.name, seen=seen or None, refuse_past=True)
+        words, times = admin().preview(valid, 5, name=task and task.name, seen=seen or None, refuse_past=True)
     except (Invalid, Conflict) as error:
         return {"error": str(error)}
     zone = given.get("timezone", task and task.timezone) or admin().timezone
