@@ -1,18 +1,21 @@
 """A project folder as a user has it, driven through real `tick` processes."""
 
+import itertools
 import json
 import os
 import shutil
 import subprocess
 import sys
 import textwrap
+from contextlib import closing
 
 import pytest
 import sqlalchemy as sa
 
 from tests.support.servers import alive, wait_for
+from tick import Tick
 
-__all__ = ["Site", "alive", "tool", "wait_for"]
+__all__ = ["Site", "alive", "most_at_once", "tool", "wait_for"]
 
 PRELUDE = """\
 import asyncio, os, signal, subprocess, sys, time
@@ -44,6 +47,12 @@ def tool(name, path=None):
     """The path of a program, or a skip that names it."""
     path = path or f"{os.environ['PATH']}:/usr/sbin"
     return shutil.which(name, path=path) or pytest.skip(f"{name} is not installed")
+
+
+def most_at_once(spans):
+    """Of runs that each noted their start and end time on one line."""
+    edges = sorted((float(time), step) for line in spans for time, step in zip(line.split(), (1, -1), strict=True))
+    return max(itertools.accumulate(step for _, step in edges))
 
 
 def _toml(value):
@@ -144,3 +153,10 @@ class Site:
         )
         self._started.append(process)
         return process
+
+
+@pytest.fixture
+def client(lite):
+    """An app without actions on the database of `lite`, to enqueue with."""
+    with closing(Tick(lite.database.url, timezone="UTC")) as app:
+        yield app

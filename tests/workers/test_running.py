@@ -3,19 +3,11 @@
 import json
 import os
 import time
-from contextlib import closing
 from datetime import datetime, timedelta
 
 import pytest
 
 from tests.support.site import alive, wait_for
-from tick import Tick
-
-
-@pytest.fixture
-def client(lite):
-    with closing(Tick(lite.database.url, timezone="UTC")) as app:
-        yield app
 
 
 def by_task(site):

@@ -1,0 +1,1 @@
+from tests.support.site import client  # noqa: F401
