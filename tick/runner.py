@@ -37,7 +37,6 @@ def run_tick(
     trigger: str,
     *,
     once: bool = False,
-    inline: bool = False,
     on_progress: Callable[[Report], object] | None = None,
 ) -> Report:
     with closing(Reporter(context)) as reporter, Shutdown(context) as shutdown:
@@ -99,7 +98,7 @@ def _loop(work: Work, held: "HeldClaims", shutdown: Shutdown, watchers: list[Cal
         held.pool.listen(outage.pause or min(1 if wait is None else wait, held.save_within))
 
 
-def run_by_hand(context: Context, task: Task, trigger: str, inline: bool = False, **how: Any) -> Run:
+def run_by_hand(context: Context, task: Task, trigger: str, **how: Any) -> Run:
     """Runs one task now, here, and returns the finished run. `how` holds the further fields of a `Request`."""
     from tick.engine.by_hand import OneRun, Request
     from tick.engine.held_claims import HeldClaims

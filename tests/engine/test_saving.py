@@ -23,11 +23,13 @@ def job(gated=False, say=None):
 
 def refuse(database, event, table, condition):
     """Has the database refuse such a write, always."""
-    head = f"CREATE TRIGGER refusal BEFORE {event} ON {table} FOR EACH ROW"
+    head = f"CREATE TRIGGER on_{event} BEFORE {event} ON {table} FOR EACH ROW"
     if database.kind == "sqlite":
         database.sql(f"{head} WHEN {condition} BEGIN SELECT RAISE(ABORT, 'not here'); END")
     elif database.kind == "postgresql":
-        database.sql("CREATE FUNCTION refuse() RETURNS trigger AS 'BEGIN RAISE ''not here''; END' LANGUAGE plpgsql")
+        database.sql(
+            "CREATE OR REPLACE FUNCTION refuse() RETURNS trigger AS 'BEGIN RAISE ''not here''; END' LANGUAGE plpgsql"
+        )
         database.sql(f"{head} WHEN ({condition}) EXECUTE FUNCTION refuse()")
     else:
         database.sql(f"{head} IF {condition} THEN SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'not here'; END IF")
@@ -37,7 +39,7 @@ def refuse(database, event, table, condition):
     ("event", "table", "condition", "told", "hold", "history"),
     [
         ("DELETE", "tick_task", "OLD.name = 'odd'", "set aside", "set_aside", ["secret"]),
-        ("INSERT", "tick_run", "NEW.output = 'secret'", "without parameters, output", None, [None]),
+        ("INSERT UPDATE", "tick_run", "NEW.output = 'secret'", "without parameters, output", None, [None]),
         ("INSERT", "tick_run", "NEW.task = 'odd'", "missing from history", None, []),
     ],
 )
@@ -48,7 +50,8 @@ def test_what_the_database_refuses_is_saved_with_less_or_set_aside_and_holds_up_
     app.enqueue_many("job", [{}] * 10)
     app.enqueue("job", {"say": "secret"}, name="odd")
     app.enqueue_many("job", [{}] * 10)
-    refuse(site.database, event, table, condition)
+    for each in event.split():
+        refuse(site.database, each, table, condition)
     stderr = site.tick("run", check=1).stderr
     assert told in stderr and "not here" in stderr and "Traceback" not in stderr
     site.tick("run")
@@ -95,7 +98,7 @@ def test_a_time_that_sql_sets_during_a_run_stands(site, app):
     app.admin.add({"name": "hourly", "action": "job", "params": {"gated": True}, "every": "1h"})
     tick = site.start("run")
     wait_for(lambda: len(site.ledger()) == 2)
-    site.database.sql("UPDATE tick_task SET next_run_at = '2100-01-01 00:00:00'")
+    site.database.sql("UPDATE tick_task SET next_run_at = '2100-06-01 00:00:00'")
     (site.path / "go").touch()
     assert tick.wait() == 0
     assert [app.admin.task(name).next_run_at.year for name in ("once", "hourly")] == [2100, 2100]

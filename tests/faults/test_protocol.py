@@ -1,4 +1,4 @@
-"""Death at the worst moment: between any two statements of the lock-table protocol, and as a worker is born."""
+"""Death at the worst moment: between any two statements of the lock-table protocol, and just before a job starts."""
 
 import contextlib
 import itertools
@@ -16,6 +16,7 @@ from tests.faults.campaign import evidence
 from tests.faults.campaign.checker import check
 from tests.faults.campaign.jobs import Job, make_app
 from tests.support.site import alive, wait_for
+from tick import Tick
 from tick.store import tables
 
 JOBS = {
@@ -148,51 +149,45 @@ def test_a_recoverer_may_die_while_it_marks_a_lease(database, tmp_path):
     assert {"mark", "start_grace"} <= set(trial.deaths())
 
 
-SLOW_BIRTH = """
-TICK = os.getpid()
-parents = []
+FROZEN_WHEN_READY = """
+in_worker() and note(f"{os.getpid()} {os.getppid()}")
 
 
-def wait_at_birth():
-    if parents[-1] != TICK:
-        note(f"{os.getpid()} {parents[-1]}")
-        while not Path("go").exists():
-            time.sleep(0.01)
-
-
-os.register_at_fork(before=lambda: parents.append(os.getpid()), after_in_child=wait_at_birth)
-
-
-@app.task(every="1h")
-def job():
-    note("ran")
+@app.task()
+def job(name):
+    note(name)
 """
 
 
-def start_with_a_slow_worker(site):
-    site.write_app(SLOW_BIRTH)
-    tick = site.start("run", "--once")
+def start_with_a_frozen_worker(site):
+    """History shows the job as running, though its worker has not got to it."""
+    site.write_app(FROZEN_WHEN_READY)
+    tick = site.start("run", "--stay", "--workers", 1)
     worker, guardian = map(int, wait_for(site.ledger)[0].split())
-    wait_for(site.runs)
+    with contextlib.closing(Tick(site.database.url)) as app:
+        app.enqueue("job", {"name": "ready"})
+        wait_for(lambda: [run["status"] for run in site.runs()] == ["ok"])
+        os.kill(worker, signal.SIGSTOP)
+        app.enqueue("job", {"name": "ran"}, name="job")
+    wait_for(lambda: site.runs("job"))
     return tick, guardian, worker
 
 
-def test_a_worker_whose_guardian_died_at_its_birth_runs_nothing(lite):
-    tick, guardian, worker = start_with_a_slow_worker(lite)
+def test_a_worker_whose_guardian_died_before_a_job_runs_nothing(lite):
+    tick, guardian, worker = start_with_a_frozen_worker(lite)
     os.kill(guardian, signal.SIGKILL)
     wait_for(lambda: not alive(guardian))
-    (lite.path / "go").touch()
     tick.communicate()
     wait_for(lambda: not alive(worker))
     assert "ran" not in lite.ledger()
-    assert [run["status"] for run in lite.runs()] == ["lost"]
+    assert [run["status"] for run in lite.runs("job")] == ["lost"]
 
 
 def test_a_run_that_was_shown_as_running_is_not_handed_back(lite):
-    tick, _, _ = start_with_a_slow_worker(lite)
+    tick, _, worker = start_with_a_frozen_worker(lite)
     tick.terminate()
     with contextlib.suppress(AssertionError):  # handing back would take a moment, and leaves nothing to wait for
         wait_for(lambda: tick.poll() is not None or not lite.task("job")["token"], timeout=1)
-    (lite.path / "go").touch()
+    os.kill(worker, signal.SIGCONT)
     tick.communicate()
-    assert [run["status"] for run in lite.runs()] == ["ok"]
+    assert [run["status"] for run in lite.runs("job")] == ["ok"]

@@ -83,6 +83,8 @@ class OneRun:
         request, task = self._request, self._request.task
         if (won.action, won.options) != (task.action, task.options):
             raise Invalid(f"{task.name} was edited just now; try again")
+        if request.retry_of and (won.run_count != task.run_count or (task.one_off and won.params != task.params)):
+            raise Conflict(f"{task.name} ran or was enqueued again just now; look at it before you retry")
         won = won._replace(operator=request.operator, retry_of=request.retry_of)
         if request.retry_of:
             won = won._replace(params=task.params)

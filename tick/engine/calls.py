@@ -7,7 +7,7 @@ from typing import Any
 
 from tick.config.options import dump_json
 from tick.errors import Invalid, RunFailed, Unfit
-from tick.registry import BUILT_IN, NEEDS_PERMISSION, Action
+from tick.registry import BUILT_IN, Action
 from tick.tasks.context import Context
 from tick.workers.perform import Call
 
@@ -49,7 +49,7 @@ class AppCalls:
         return command.why_not(self._context.db, condition, place)
 
     def _built_in(self, action: str) -> Callable[..., Any]:
-        if self._context.dry_run and action in NEEDS_PERMISSION:
+        if self._context.dry_run:
             return partial(_describe, action)
         function = self._context.action(action).function
         assert function

@@ -15,7 +15,9 @@ from tick.workers.perform import Calls, Performer
 class InlineLink:
     def __init__(self, registry: Registry, db: Database, calls: Calls) -> None:
         self._progress: dict[int, str] = {}
-        self._performer = Performer(Surroundings(registry, db, self._progress.__setitem__), calls, use_sentry=False)
+        around = Surroundings(registry, db, self._progress.__setitem__)
+        finish = getattr(registry, "finish_in_test", None)  # Django's ORM must stay on the test's own thread
+        self._performer = Performer(around, calls, use_sentry=False, finish=finish)
         self._output_limit = db.settings.output_limit
         self._news: list[BatchNews | WorkerNews] = []
 

@@ -56,8 +56,13 @@ class Performer:
         on_started: Callable[[], object] = lambda: None,
         *,
         use_sentry: bool = True,
+        finish: Callable[[Awaitable[Any]], Any] | None = None,
     ) -> None:
-        """`on_started` is called after the app's start hooks, whose changes to the process are meant to stay."""
+        """`on_started` is called after the app's start hooks, whose changes to the process are meant to stay.
+
+        `finish` awaits a value in place of the worker's own event loop.
+        """
+        self._finish_elsewhere = finish
         self._around, self._registry, self._on_started = around, around.registry, on_started
         self._calls = calls
         self._found: dict[str, Call] = {}
@@ -194,6 +199,8 @@ class Performer:
     def _run_loop(self, awaitable: Awaitable[Any], run: Current | None) -> Any:
         from tick.workers import event_loop
 
+        if self._finish_elsewhere:
+            return self._finish_elsewhere(awaitable)
         return event_loop.finish(self.loop, awaitable, run)
 
     async def _cancel_subtasks(self, run: Current) -> None:

@@ -108,7 +108,8 @@ class SharedRuns:
                 run = self._runs.pop(message[0])
                 self._queues[run.source.order.queue].running -= 1
                 self._hear_result(run, message, stop)
-            elif message[1] in self._runs:
+            # A loop that a signal has unblocked takes note of old cancels, which no longer says anything.
+            elif message[1] in self._runs and not (stop and message[0] == "cancelling"):
                 self._hear_of_run(self._runs[message[1]], message[0], message[2])
 
     def _hear_of_run(self, run: _Run, kind: str, value: Message | bytes | str | None) -> None:

@@ -10,7 +10,7 @@ CUTS = {
     # A tick saves its outcome without asking whether the task is still its own. The claim's number would tell it too.
     "token": {
         "task.c.id, version).where(_carries(token))": "task.c.id, version)",
-        "if current[id].claim != claim.task.claim:": "if False:",
+        "elif rows[id].claim == ending.claim.task.claim:": "else:",
     },
     # A tick that has won a lock row trusts its earlier sight of the task, and stamps whatever version is there.
     "reread": {
