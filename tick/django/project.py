@@ -188,6 +188,8 @@ class Project(Tick):
         from tick.django import testing
         from tick.testing import throwaway_database
 
+        if self.import_error:
+            raise BadSettings(self.import_error)
         borrow = test_mode.is_on() and "database_url" not in values
         database = nullcontext(testing.borrow_database(values)) if borrow else throwaway_database(values)
         with database as db, testing.following(clock):
