@@ -187,4 +187,4 @@ def test_a_refused_retry_does_not_run_later(app):
     app.admin.pause_all()
     with pytest.raises(Conflict, match="paused"):
         app.admin.retry(app.admin.runs()[0].id)
-    assert names(app) == []
+    assert app.admin.task("job").hold == "failed"

@@ -82,7 +82,7 @@ def _checked(db: Database, adapter: drivers.Adapter, steps: Steps[T], together: 
 
 def _as_transaction(db: Database, steps: Steps[T]) -> Steps[T]:
     try:
-        yield Statement("BEGIN IMMEDIATE" if db.dialect.name == "sqlite" else "BEGIN")
+        yield Statement(db.dialect.plain_begin)
         result = yield from steps
         yield Statement("COMMIT")
     except GeneratorExit:

@@ -10,12 +10,6 @@ from tick.store import dialects
 from tick.store.caller import Statement, Steps
 from tick.store.database import Database
 
-# Drivers and their settings differ in what they make of a time, and agree on text.
-_AS_TEXT = {
-    "postgresql": "to_char({} AT TIME ZONE 'UTC', 'YYYY-MM-DD HH24:MI:SS.US')",
-    "mysql": "CAST({} AS CHAR)",
-    "sqlite": "{}",
-}
 _from_text = dialects.named("sqlite").read_time
 _TIMES = {name for name, kind in Task.__annotations__.items() if datetime in get_args(kind)}
 
@@ -23,26 +17,23 @@ REQUEUED: Changes = {"hold": None, "held_since": None, "attempts": 0, "retried":
 """What gives a failed one-off all its retries again. It keeps its slot, and so its checkpoints."""
 
 
-def for_update(db: Database) -> str:
-    return "" if db.dialect.name == "sqlite" else " FOR UPDATE"
-
-
 def begin_writing(db: Database) -> Steps[None]:
     """Takes SQLite's one lock. A transaction that has read fails at once, without waiting, if another has it."""
-    if db.dialect.name == "sqlite":
+    if not db.dialect.for_update:
         yield Statement("UPDATE tick_task SET version = version WHERE 0")
 
 
 def now(db: Database) -> Steps[datetime]:
     if db.clock:
         return db.clock()
-    reply = yield Statement(f"SELECT {_AS_TEXT[db.dialect.name].format(db.dialect.now)}")
+    reply = yield Statement(f"SELECT {db.dialect.time_as_text.format(db.dialect.now)}")
     return _from_text(reply.rows[0][0])  # type: ignore[no-any-return]
 
 
 @cache
-def _select(dialect: str) -> str:
-    columns = (f"{_AS_TEXT[dialect].format(name)} AS {name}" if name in _TIMES else name for name in Task._fields)
+def _select(time_as_text: str) -> str:
+    """Drivers and their settings differ in what they make of a time, and agree on text."""
+    columns = (f"{time_as_text.format(name)} AS {name}" if name in _TIMES else name for name in Task._fields)
     return f"SELECT {', '.join(columns)} FROM tick_task"
 
 
@@ -53,7 +44,7 @@ def _task(row: Sequence[Any]) -> Task:
 def named(db: Database, name: str) -> Steps[Task | None]:
     """No tick claims or finishes the task until the transaction ends, so none can miss what it commits."""
     yield from begin_writing(db)
-    reply = yield Statement(f"{_select(db.dialect.name)} WHERE name = ?{for_update(db)}", (name,))
+    reply = yield Statement(f"{_select(db.dialect.time_as_text)} WHERE name = ?{db.dialect.for_update}", (name,))
     return _task(reply.rows[0]) if reply.rows else None
 
 

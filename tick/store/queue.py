@@ -76,7 +76,7 @@ def _time(db: Database, when: When) -> tuple[str, Any]:
         return "?", when
     if db.clock:
         return "?", db.clock() + timedelta(seconds=when)
-    return db.dialect.now_plus.format("?"), f"{when:.3f}" if db.dialect.name == "sqlite" else float(when)
+    return db.dialect.now_plus.format("?"), float(when)
 
 
 def add(db: Database, task: OneOff, columns: Columns, on_conflict: str = "") -> Steps[int]:
@@ -108,7 +108,7 @@ def add_named(db: Database, task: OneOff, columns: Columns, unique_for: float | 
         return False
     try:
         matched = yield from add(db, task, columns, _or_replace(db.dialect, columns.all_names))
-        if db.dialect.name == "mysql":  # It counts a row that it left alone as matched.
+        if db.dialect.counts_untouched_rows:
             sql = f"SELECT 1 FROM tick_task WHERE name = ? AND NOT {_REPLACEABLE} FOR UPDATE"
             matched = not (yield Statement(sql, (task.name,))).rows
         if not matched:
@@ -132,7 +132,7 @@ def _take_key(db: Database, name: str, seconds: float) -> Steps[bool]:
     )
     insert = f"INSERT INTO tick_key (kind, name, value, expires_at) VALUES ('unique', ?, ?, {expiry_sql})"
     yield Statement(insert + on_conflict, (name, mine, expiry, *[now] * on_conflict.count("?")))
-    reply = yield Statement(f"SELECT value FROM tick_key WHERE {_KEY}{locked_rows.for_update(db)}", (name,))
+    reply = yield Statement(f"SELECT value FROM tick_key WHERE {_KEY}{db.dialect.for_update}", (name,))
     return [row[0] for row in reply.rows] == [mine]
 
 

@@ -55,8 +55,8 @@ def cancelling(context: Context, name: str, operator: str | None = None) -> Step
         yield from ()
         if not task.token:
             return None if task.one_off else {}
-        # A one-off that was enqueued again during its run must not run once more either.
-        return {"cancelled": 1} | ({"moved": 0, "woken": 0} if task.one_off else {})
+        # A one-off that was enqueued again or woken during its run must not run once more either.
+        return {"cancelled": 1} | ({"hold": Hold.REMOVED.value} if task.one_off and (task.moved or task.woken) else {})
 
     found = yield from _change(context, name, decide)
     if any(task.token for task in found):
