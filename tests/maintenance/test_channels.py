@@ -189,6 +189,8 @@ def test_a_tick_with_nothing_to_tell_imports_neither_sqlalchemy_nor_apprise(site
     site.configure(alerts=[f"json://{hook.address}/"])
     site.write_app("""
         app.command("yearly", "true", cron="0 3 1 1 *")
+        app.command("next", "true", after="yearly")
+        app.command("everywhere", "true", cron="0 3 1 1 *", hosts="*")
         app.command("known", "false", every="1h")
     """)
     site.tick("add", "later", "--at", "2099-01-01", "--", "true")
