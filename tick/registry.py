@@ -9,7 +9,6 @@ from types import BuiltinMethodType, MethodType
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, Unpack, overload
 
 from tick.config import options as task_options
-from tick.config.fingerprints import fingerprint as fingerprint
 from tick.errors import Invalid
 from tick.functions import Enqueuer, TaskFunction
 from tick.model import EVERY_HOST, Values

@@ -52,7 +52,7 @@ def test_a_declared_task_takes_typed_parameters(app):
     app.task(manual=True, params={"customers": {ID: Decimal(1)}})(bill)
     app.schedule("again", bill, {"customers": {ID: Decimal(2)}}, manual=True)
     assert app.run().ok
-    assert json.loads(app.admin.trigger("again", inline=True).result) == bill({ID: Decimal(2)})
+    assert json.loads(app.admin.trigger("again").result) == bill({ID: Decimal(2)})
 
 
 def test_a_decorator_supplies_an_argument_and_a_generator_behind_one_fails(app):

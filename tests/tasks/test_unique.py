@@ -9,23 +9,22 @@ import pytest
 from tick.errors import Conflict, Invalid, NotFound
 
 
+@pytest.mark.databases("sqlite", "postgresql", "mariadb", "myisam", "mysql", "mysql57", "pgbouncer")
 def test_a_name_is_enqueued_once_within_its_time_whatever_has_become_of_it(app, database):
-    seen = []
-
     @app.task(unique_for="1h")
     def remind(n: int):
-        seen.append(n)
+        return n
 
     db, now = app.open().db, app.admin.now()
     assert (
         remind.using(name="remind:7").enqueue(1) == remind.using(name="remind:7", delay="1d").enqueue(2) == "remind:7"
     )
     app.enqueue("other", name="remind:7")
-    app.admin.trigger("remind:7", inline=True)
+    assert app.admin.trigger("remind:7").result == "1"
     database.sql("DELETE FROM tick_run")
     db.clock = lambda: now + timedelta(minutes=59)
     remind.using(name="remind:7").enqueue(3)
-    assert seen == [1] and app.admin.count() == 0
+    assert app.admin.count() == 0
     db.clock = lambda: now + timedelta(minutes=61)
     remind.using(name="remind:7").enqueue(4)
     remind.using(name="remind:7").enqueue(5)
