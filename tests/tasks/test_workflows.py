@@ -195,7 +195,7 @@ def test_a_run_by_hand_completes_the_failed_night(database, how):
         nights.broken = {"a"}
         failed = sim.advance("22h")[0]
         nights.broken = set()
-        sim.trigger("a") if how == "trigger" else nights.app.admin.retry(failed.id, inline=True)
+        sim.trigger("a") if how == "trigger" else nights.app.admin.retry(failed.id)
         sim.advance("1d")
     assert nights.seen == [[1, 1], [2, 2]]
 
