@@ -19,7 +19,7 @@ def parents_of(task: Task) -> tuple[str, ...]:
         return ()
 
 
-def awaited(task: Task, parents: Mapping[str, Task]) -> list[str]:
+def _unfinished(task: Task, parents: Mapping[str, Task]) -> list[str]:
     """The parents that have not succeeded since the task was last released."""
     successes = {name: parents[name].last_success_at if name in parents else None for name in parents_of(task)}
     return [name for name, at in successes.items() if not at or (task.held_since and at <= task.held_since)]
@@ -32,7 +32,7 @@ def waits_for(context: Context, task: Task) -> list[str]:
 
 def _waits_for(context: Context, task: Task, known: Mapping[str, Task]) -> list[str]:
     names = parents_of(task)
-    if (unfinished := awaited(task, known)) or len(names) < 2:
+    if (unfinished := _unfinished(task, known)) or len(names) < 2:
         return unfinished
     above = {name: _above(known[name], known) for name in names}
     # A parent that comes before another parent is spoken for by that one.
