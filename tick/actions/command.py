@@ -5,6 +5,7 @@ import signal
 import subprocess
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from datetime import UTC
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -89,7 +90,11 @@ def _execute(db: Database, command: str | list[str], place: Mapping[str, Any]) -
         env |= _read_env_file(Path(cwd, place["env_file"]))
     if place.get("run_env"):
         now = current()
-        env |= {"TICK_TASK": now.task, "TICK_SLOT": now.scheduled_for.isoformat(), "TICK_ATTEMPT": str(now.attempt)}
+        env |= {
+            "TICK_TASK": now.task,
+            "TICK_SLOT": now.scheduled_for.astimezone(UTC).isoformat(),
+            "TICK_ATTEMPT": str(now.attempt),
+        }
     arguments = [env["SHELL"], "-c", command] if isinstance(command, str) else command
     stdin = place.get("stdin")
     with ExitStack() as stack:

@@ -60,7 +60,7 @@ class _Bookmark(NamedTuple):
 class Candidates:
     def __init__(self, context: Context, timings: Timings) -> None:
         self._context, self._timings = context, timings
-        self.filter = ClaimFilter(context.settings.host, own_user())
+        self.filter = ClaimFilter(context.settings.host, own_user(), context.settings.allow_commands)
         self.unknown_actions: set[str] = set()
         self._passed_over: dict[str, int] = {}
         self._values: dict[tuple[str, str | None, str | None], Values | None] = {}

@@ -118,7 +118,6 @@ class Claimer:
         held, host, workers = self._held, self._host, self._context.settings.workers
         busy = {batch.plan.worker for batch in held.batches}
         recurring = {batch.plan.worker for batch in held.batches if batch.plan.kind.recurring}
-        shared = (batch.plan.worker for batch in held.batches if batch.plan.kind.shared)
         return Places(
             workers=self._pool.free,
             # Recurring tasks do not wait for the workers that one-offs occupy.
@@ -126,8 +125,8 @@ class Claimer:
             for_one_offs=min(workers, host.workers_left(recurring=False)) - len(busy),
             claims=MOST_HELD - held.count,
             size=MOST_BYTES - held.size,
-            shared_worker=next(filter(self._pool.takes_jobs, shared), None),
-            taken=held.places(shared=False) + host.others_places,
+            shared_worker=held.shared_worker,
+            taken=held.places(with_queued=False) + host.others_places,
             queued=held.queued(),
         )
 

@@ -91,7 +91,9 @@ class DueWork:
         look_at = self._looked + _LOOK_EVERY if self._look_at is None else self._look_at
         if self._changes != self._changes_seen:
             # While work waits for a worker, a saved result is no reason to look again.
-            useless = self._left.waiting and not self._pool.free and self._pool.busy and not self._held.queued()
+            useless = (
+                self._left.waiting and not self._pool.free and self._pool.busy and self._held.shared_worker is None
+            )
             look_at = min(look_at, self._looked + (0.03 if useless else 0))
         return look_at - clock()
 

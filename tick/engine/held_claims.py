@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import partial
 from typing import Self
@@ -12,18 +11,18 @@ from tick.engine.batches import BATCH_BYTES, PlannedBatch
 from tick.engine.lease_renewal import LeaseRenewer
 from tick.engine.pending_writes import PendingWrites
 from tick.engine.report import Reporter, log
+from tick.engine.running_batch import RunningBatch
 from tick.engine.shutdown import Shutdown
 from tick.engine.timings import function_of
 from tick.engine.worker_pool import WorkerPool
 from tick.errors import Busy, Refused
-from tick.model import Claim, Outcome, Owner, Slot, Spec, Task, quick
-from tick.registry import BUILT_IN
-from tick.schedule import checkpoints, losses
+from tick.model import Claim, Outcome, Owner, Slot, Spec, Task
+from tick.schedule import losses
 from tick.store import claims, leases
 from tick.store.claims import Ending
 from tick.store.workloads import Workload
 from tick.tasks.context import Context
-from tick.workers.messages import CRASHED, TERMINATED, UNFIT, BatchNews, Message, Order, Result, Running, clock
+from tick.workers.messages import CRASHED, TERMINATED, UNFIT, BatchNews, Message, Result, Running, clock
 
 LEFT_FOR_OTHER_CODE = timedelta(minutes=10)
 """How long a task whose parameters do not fit this code is left for a tick that they do fit."""
@@ -31,20 +30,6 @@ LEFT_FOR_OTHER_CODE = timedelta(minutes=10)
 _CANCEL_CHECK_EVERY = 0.5
 _GATHER_FOR = 0.05
 _GATHER_COUNT = 1000
-
-
-@dataclass
-class Batch:
-    """Claims that a worker has been given."""
-
-    plan: PlannedBatch
-    owner: Owner
-    claims: dict[int, Claim]  # by task id, until their jobs end
-    epoch: datetime  # the database's time at zero on `clock`
-    lock: str | None
-    began: float = field(default_factory=clock)
-    id: int = 0
-    shown: dict[int, float] = field(default_factory=dict)  # the tasks that history shows as running, and their starts
 
 
 class HeldClaims:
@@ -55,7 +40,7 @@ class HeldClaims:
         self.context, self.lock_patience = context.with_patience(0), context.db.patience
         self.pool, self.reporter, self._shutdown = pool, reporter, shutdown
         self.leases = LeaseRenewer(context, pool.link, trigger)
-        self.batches: list[Batch] = []
+        self.batches: list[RunningBatch] = []
         self.changes = 0  # rises when a place comes free or a task is rescheduled, so that more may be claimable
         self.recurring_saved = 0
         self.unfit: list[Task] = []  # handed back for other code; whoever claims takes them off the list
@@ -82,12 +67,7 @@ class HeldClaims:
     @property
     def size(self) -> int:
         """Roughly the bytes of the tasks on the shared worker. Other batches are few, and each is capped."""
-        running = (
-            batch.plan.size * len(batch.claims) // len(batch.plan.ids)
-            for batch in self.batches
-            if batch.plan.kind.shared
-        )
-        return sum(running)
+        return sum(batch.size_of(len(batch.claims)) for batch in self.batches if batch.plan.kind.shared)
 
     @property
     def unsaved(self) -> bool:
@@ -99,24 +79,32 @@ class HeldClaims:
         yield from (claim.task for batch in self.batches for claim in batch.claims.values())
         yield from self._pending.tasks()
 
+    @property
+    def shared_worker(self) -> int | None:
+        """The worker whose event loop has runs, and takes more."""
+        workers = (batch.plan.worker for batch in self.batches if batch.plan.kind.shared)
+        return next(filter(self.pool.takes_jobs, workers), None)
+
     def queued(self) -> Counter[str]:
         """By function: the claims on the shared worker. A group's batch runs one at a time, and so counts once."""
         queued: Counter[str] = Counter()
         for batch in self.batches:
-            if function := batch.plan.kind.shared:
+            if (function := batch.plan.kind.shared) and self.pool.takes_jobs(batch.plan.worker):
                 queued[function] += 1 if batch.plan.kind.group else len(batch.claims)
         return queued
 
-    def places(self, *, shared: bool = True) -> Counter[str]:
+    def places(self, *, with_queued: bool = True) -> Counter[str]:
         """By function: how many runs may be going on."""
         places: Counter[str] = Counter()
         widths = {}
         for batch in self.batches:
-            if not batch.plan.kind.shared:
+            if not (function := batch.plan.kind.shared):
                 places.update(batch.plan.functions)
-            elif shared:
-                widths[batch.plan.kind.shared] = None if batch.plan.kind.group else batch.plan.width
-        for function, count in self.queued().items() if widths else ():
+            elif self.pool.takes_jobs(batch.plan.worker):
+                widths[function] = None if batch.plan.kind.group else batch.plan.width
+            else:  # its worker is finishing these runs, and then exits
+                places[function] += min(len(batch.claims), batch.plan.width)
+        for function, count in self.queued().items() if widths and with_queued else ():
             places[function] += min(count, widths[function] or count)
         return places
 
@@ -154,23 +142,13 @@ class HeldClaims:
         lock: str | None = None,
         on_output: Callable[[bytes], object] | None = None,
     ) -> None:
-        first, kind = batch_claims[0].task, plan.kind
-        order = Order(
-            trigger=first.by_hand or owner.trigger,
-            token=owner.token,
-            claim=first.claim,
-            timed=any(spec.timeout for _, spec, _ in batch_claims),
-            slow_after=plan.slow_after,
-            queue=kind.shared and (lock or kind.shared),
-            width=plan.width,
-            stream=on_output is not None,
-        )
-        batch = Batch(plan, owner, {claim.task.id: claim for claim in batch_claims}, epoch, lock)
+        batch = RunningBatch(plan, owner, batch_claims, epoch, lock)
         self.batches.append(batch)
         self._on_output, self._shared_ends = on_output, 0
         if lock:
             self._spare_locks.remove((owner, lock))
-        batch.id = self.pool.run(plan.worker, order, _jobs(batch_claims, kind.recurring), partial(self._hear, batch))
+        order = batch.order(stream=on_output is not None)
+        batch.id = self.pool.run(plan.worker, order, batch.jobs(), partial(self._hear, batch))
 
     def end(self, owner: Owner, claim: Claim, outcome: Outcome | None) -> None:
         """Ends a claim without running it."""
@@ -190,7 +168,7 @@ class HeldClaims:
 
     # News from the workers
 
-    def _hear(self, batch: Batch, news: BatchNews | None) -> None:
+    def _hear(self, batch: RunningBatch, news: BatchNews | None) -> None:
         if news is None:
             self._lose(batch)
         else:
@@ -202,40 +180,25 @@ class HeldClaims:
                 self.end(batch.owner, batch.claims.pop(id), None)
             for running in news.running:
                 self._hear_running(batch, Running(*running))
-            if (news.unstarted or news.running) and not batch.plan.kind.shared:
-                batch.plan.functions = {function_of(claim.task) for claim in batch.claims.values()}
+            if news.unstarted or news.running:
+                batch.free_unused_places()
         if not batch.claims:
             self.batches.remove(batch)
             self._spare_locks += [(batch.owner, batch.lock)] if batch.lock else []
 
-    def _hear_results(self, batch: Batch, results: Sequence[Message]) -> None:
-        """Every run goes through this loop, so the usual one gets by on few calls."""
-        endings, epoch, held, shown = self._pending.endings_of(batch.owner), batch.epoch, batch.claims, batch.shown
-        observed, own_functions = self.reporter.observers, batch.plan.kind.recurring
-        durations: dict[str, list[float]] = defaultdict(list)
-        sizes: dict[str, int] = defaultdict(int)
-        for result in results:
-            id, status, started, duration, error, value, later, final, _, output, progress = result
-            claim = held.pop(id)
-            task, began = claim.task, epoch + timedelta(0, started)
-            outcome: Outcome | None = quick(
-                Outcome, (status, began, duration, error, output, value, later, final, progress, 0)
-            )
-            if status != "ok":
-                assert outcome
-                outcome = self._unusual_outcome(task, quick(Result, result), outcome)
-            if shown and shown.pop(id, None):
-                self._to_show[batch.owner].pop(id, None)
-            elif observed and outcome:
+    def _hear_results(self, batch: RunningBatch, results: Sequence[Message]) -> None:
+        endings, unusual, size = batch.take_results(results, self.pool.timings)
+        for at in unusual:
+            claim, outcome = endings[at]
+            assert outcome
+            endings[at] = Ending(claim, self._unusual_outcome(claim.task, Result(*results[at]), outcome))
+        for claim, outcome in endings if batch.shown or self.reporter.observers else ():
+            if batch.shown.pop(claim.task.id, None) is not None:
+                self._to_show[batch.owner].pop(claim.task.id, None)
+            elif outcome:
                 self.reporter.run_started(claim)
-            endings.append(quick(Ending, (claim, outcome)))
-            function = function_of(task) if own_functions and task.action in BUILT_IN else task.action
-            durations[function].append(duration)
-            if error or output or value:
-                sizes[function] += len(error or "") + len(output or "") + len(value or "")
-        for function, seconds in durations.items():
-            self.pool.timings.record(function, sum(seconds), sizes.get(function, 0), len(seconds))
-        self._unsaved_output += sum(sizes.values()) + batch.plan.size * len(results) // len(batch.plan.ids)
+        self._pending.endings_of(batch.owner).extend(endings)
+        self._unsaved_output += size
         if batch.plan.kind.shared:  # claiming for each single place would cost more than it gains
             self._shared_ends += len(results)
             self.changes += self._shared_ends * 8 >= batch.plan.width
@@ -256,7 +219,7 @@ class HeldClaims:
         self.unfit.append(task)
         return None
 
-    def _hear_running(self, batch: Batch, running: Running) -> None:
+    def _hear_running(self, batch: RunningBatch, running: Running) -> None:
         if (claim := batch.claims.get(running.task_id)) is None:
             return
         if running.task_id not in batch.shown:
@@ -264,15 +227,13 @@ class HeldClaims:
             self.reporter.run_started(claim)
             self.pool.timings.record_unfinished(function_of(claim.task), clock() - running.started)
             self.changes += not batch.plan.kind.shared  # more workers may be called for
-        began = batch.epoch + timedelta(0, running.started)
-        live = Outcome("running", began, output=running.output, progress=running.progress)
-        self._to_show[batch.owner][running.task_id] = claim, live
+        self._to_show[batch.owner][running.task_id] = claim, batch.live_outcome(running)
 
-    def _lose(self, batch: Batch) -> None:
+    def _lose(self, batch: RunningBatch) -> None:
         company = sum(not losses.is_bystander(t.one_off, t.last_status, t.losses) for t in self.tasks())
         self._to_show.pop(batch.owner, None)
         for claim in batch.claims.values():
-            began = claim.task.claimed_at or batch.epoch
+            began = claim.task.claimed_at or claim.slot.scheduled_for
             self.end(
                 batch.owner, claim, Outcome("lost", began, error="its guardian died", crashed_among=max(company, 1))
             )
@@ -365,17 +326,4 @@ class HeldClaims:
         self.leases.release(in_doubt=bool(failed) or self._in_doubt)
         self.context.db.pool.share_one_connection(False)
 
-
-def _jobs(batch: Sequence[Claim], recurring: bool) -> list[Message]:
-    """The fields of `Job`, as plain tuples."""
-    keys = map(checkpoints.key, batch) if recurring else [checkpoints.ONE_OFF] * len(batch)
-    retried = not (recurring and batch[0].task.by_hand)
-    # fmt: off
-    return [
-        (
-            t.id, t.name, t.action, t.params, slot.scheduled_for.timestamp(), t.attempt, slot.merged,
-            retried and t.retried < spec.retries, key, t.checkpoints, spec.timeout, spec.when, spec.user, spec.timezone,
-        )
-        for (t, spec, slot), key in zip(batch, keys, strict=True)
-    ]
     # fmt: on

@@ -3,8 +3,9 @@
 from itertools import islice
 
 from tick.engine.claimer import Leftover
-from tick.engine.held_claims import Batch, HeldClaims
+from tick.engine.held_claims import HeldClaims
 from tick.engine.host_share import HostShare
+from tick.engine.running_batch import RunningBatch
 from tick.engine.timings import function_of
 from tick.workers.messages import clock
 
@@ -47,7 +48,7 @@ class Scaling:
         if (number := min(min(wanted, usable) - pool.starting, self.room(recurring=left.recurring_waiting))) > 0:
             pool.start(number)
 
-    def _time_left(self, batch: Batch) -> float:
+    def _time_left(self, batch: RunningBatch) -> float:
         """A run that has outlasted its estimate is expected to take as long again."""
         elapsed = clock() - batch.began
         if batch.plan.kind.shared:

@@ -33,6 +33,7 @@ class ClaimFilter:
 
     host: str
     user: str | None  # None for root, which can become anyone
+    runs_conditions: bool  # those that are stored in rows, which are shell lines
     skip_actions: set[str] = field(default_factory=set)
     skip_groups: set[str] = field(default_factory=set)
     skip_ids: set[int] = field(default_factory=set)
@@ -51,6 +52,8 @@ def _passing(tx: Tx, wanted: ClaimFilter) -> list[sa.ColumnElement[bool]]:
     ]
     if wanted.user is not None:
         conditions.append(task.c.run_as.is_(None) | (task.c.run_as == wanted.user))
+    if not wanted.runs_conditions:
+        conditions.append(task.c.options.is_(None) | ~task.c.options.contains('"when":"'))
     if wanted.skip_actions:
         conditions.append(~tx.among(task.c.action, wanted.skip_actions))
     if wanted.skip_groups:

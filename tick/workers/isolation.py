@@ -24,9 +24,13 @@ def _peak_memory() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
-def _lasting() -> tuple[object, ...]:
-    """What a process cannot always take back."""
-    return os.geteuid(), os.getegid(), os.getpriority(os.PRIO_PROCESS, 0), *map(resource.getrlimit, _LIMITS)
+def _standing() -> tuple[int, int]:
+    """A process cannot take back a change of user or a lower priority."""
+    return os.geteuid(), os.getpriority(os.PRIO_PROCESS, 0)
+
+
+def _limits() -> tuple[object, ...]:
+    return os.getegid(), *map(resource.getrlimit, _LIMITS)
 
 
 class Baseline:
@@ -43,7 +47,8 @@ class Baseline:
         self._encoded_environ = dict(os.environ._data)  # type: ignore[attr-defined]  # quick to compare
         self._umask = os.umask(0o077)
         os.umask(self._umask)
-        self._lasting, self._memory, self._modules = _lasting(), _peak_memory(), len(sys.modules)
+        self._standing, self._limits = _standing(), _limits()
+        self._memory, self._modules = _peak_memory(), len(sys.modules)
         self._inspect_at = 0.0
 
     def close(self) -> None:
@@ -66,7 +71,7 @@ class Baseline:
             self._restore_streams()
         except (AttributeError, OSError, ValueError):  # the run has closed or detached one of them
             return False
-        return clock() < self._inspect_at or self.is_sound()
+        return _standing() == self._standing and (clock() < self._inspect_at or self.is_sound())
 
     def _restore_handlers(self) -> None:
         for number, handler in zip(_SIGNALS, self._handlers, strict=True):
@@ -87,8 +92,8 @@ class Baseline:
         os.dup2(self._output, 2)
 
     def is_sound(self) -> bool:
-        """False if the process has changed for good, or has grown far."""
+        """False if the process has changed its limits, or has grown far. This costs too much to ask after each run."""
         self._inspect_at = clock() + _INSPECT_EVERY
         if len(sys.modules) != self._modules:  # a late import would cost the next worker the same memory
             self._memory, self._modules = _peak_memory(), len(sys.modules)
-        return _lasting() == self._lasting and _peak_memory() - self._memory <= max(MOST_GROWTH, self._memory)
+        return _limits() == self._limits and _peak_memory() - self._memory <= max(MOST_GROWTH, self._memory)
