@@ -11,12 +11,14 @@ from tick.errors import Unavailable
 
 def python() -> str:
     """Under uWSGI and mod_wsgi, `sys.executable` is the server, or another Python than the one that is embedded."""
-    name = f"python{sys.version_info.major}.{sys.version_info.minor}"
-    candidates = [Path(sys.prefix, "bin", name), Path(sys.prefix, "bin", "python3"), Path(sys.executable or "")]
-    for path in candidates:
-        if path.name.lower().startswith("python") and os.access(path, os.X_OK):
+    exact = Path(sys.prefix, "bin", f"python{sys.version_info.major}.{sys.version_info.minor}{sys.abiflags}")
+    plain = exact.with_name("python3")
+    if os.path.isfile(plain) and os.path.realpath(plain) == os.path.realpath(exact):
+        return str(plain)  # a crontab line with this name survives an upgrade of Python
+    for path in (exact, plain, Path(sys.executable or "")):
+        if path.name.lower().startswith("python") and os.path.isfile(path):
             return str(path)
-    raise Unavailable(f"there is no {candidates[0]} to run tasks with; point the server at a virtual environment")
+    raise Unavailable(f"there is no {exact} to run tasks with; point the server at a virtual environment")
 
 
 def program() -> list[str]:
