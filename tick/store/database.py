@@ -30,7 +30,7 @@ class Database:
     def __init__(self, settings: Settings) -> None:
         url, idle_limit = settings.database_url, min(max(settings.lease, 10), 60)
         self.settings = settings
-        self.dialect = self.backend = dialects.of(url)
+        self.dialect = dialects.of(url)
         self.file = self.dialect.file(url)
         self.pool = Pool(url, idle_limit)
         self.can = Abilities()

@@ -91,7 +91,9 @@ def _guarded(url: str) -> Iterator[None]:
 
 def label_of(db: Database, task: str) -> str:
     """A label that all runs of a task share, on every host, and no task of another installation."""
-    return "tick " + sha256(f"{read_meta(db).get('installation')} {task}".encode()).hexdigest()[:24]
+    installation = read_meta(db)["installation"]
+    db.close()  # A worker needs no second connection while its statement runs.
+    return "tick " + sha256(f"{installation} {task}".encode()).hexdigest()[:24]
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """Times on their way to and from a database. In Python they are always aware and in UTC."""
 
 from datetime import UTC, datetime
-from typing import Any
 
 EPOCH = datetime.fromtimestamp(0, UTC)
 _LAST = datetime(9001, 1, 1, tzinfo=UTC)
@@ -14,7 +13,3 @@ def to_text(time: datetime | None) -> str | None:
 def within_reason(time: datetime) -> datetime:
     """Other programs write the year 1 for "at once" and 9999 for "never", and arithmetic on those overflows."""
     return time if EPOCH <= time <= _LAST else min(max(time, EPOCH), _LAST)
-
-
-def for_driver(dialect: Any, value: Any) -> Any:
-    return dialect.for_driver(value)

@@ -67,7 +67,7 @@ class Doubt(NamedTuple):
     fatal: bool = False
 
 
-class Dialect(str, ABC):
+class Dialect(ABC):
     name: str
     driver: str
     begin: str  # with a place for the idle limit

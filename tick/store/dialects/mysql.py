@@ -102,7 +102,7 @@ class MySQL(Dialect):
                     hint = self.force_index("PRIMARY" if key is table.primary_key else str(key.name)).strip()
                     if isinstance(statement, sa.Select):
                         # An index that holds all of a query's columns may still be read whole, so it is given another.
-                        other = next(column for column in table.c if not (column.primary_key or column in named))
+                        other = next(column for column in table.c if not (column.primary_key or column.key in key))
                         return statement.with_hint(table, hint, self.name).where(other.is_not_distinct_from(other))
                     # DELETE takes a hint only in its form for several tables.
                     hint = f"USING {table.name} {hint}" if statement.is_delete else hint
@@ -266,4 +266,4 @@ def _chunks(rows: Iterable[tuple[Any, ...]]) -> Iterator[list[tuple[Any, ...]]]:
     yield chunk
 
 
-DIALECT = MySQL("mysql")
+DIALECT = MySQL()

@@ -223,4 +223,4 @@ def _arrays(columns: Columns) -> tuple[Any, ...]:
     return tuple(arrays)
 
 
-DIALECT = PostgreSQL("postgresql")
+DIALECT = PostgreSQL()

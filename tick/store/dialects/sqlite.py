@@ -135,4 +135,4 @@ def _code(error: Any) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
-DIALECT = SQLite("sqlite")
+DIALECT = SQLite()
