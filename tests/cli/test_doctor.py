@@ -96,3 +96,8 @@ def test_clock_skew_is_measured_against_the_database(tmp_path, monkeypatch):
     (clock,) = [finding for finding in checks.of_database(app.admin) if finding.check == "clock"]
     app.close()
     assert clock.level == "warning" and "300s ahead" in clock.message and "NTP" in clock.fix
+
+
+def test_the_zone_data_in_use_is_named(lite):
+    zones = zone_data.in_use()
+    assert f"time zone data {zones.version}, from {zones.source}" in lite.tick("doctor", check=None).stdout

@@ -291,6 +291,7 @@ def test_a_child_given_the_environ_loads_the_same_settings(root, monkeypatch, ur
             "postgresql+asyncpg://db/a?prepared_statement_cache_size=0&ssl=true",
             "postgresql+psycopg://db/a?sslmode=require",
         ),
+        ("postgres://db/shop?password=100%25%", "postgresql+psycopg://db/shop?password=100%25%25"),
         ("sqlite:///a.db", "sqlite:////srv/a.db"),
         ("SQLite+pysqlite:////var/my%20site/a.db?timeout=5", "sqlite:////var/my site/a.db?timeout=5"),
         ("../data/a.db", "sqlite:////data/a.db"),

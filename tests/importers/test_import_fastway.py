@@ -120,6 +120,7 @@ def test_declared_schedules_win_except_where_a_person_chose(lite, source, app_fi
 def test_bad_rows_are_named_and_nothing_is_imported(lite, source):
     source.sql("UPDATE system_scheduler SET cron_expr = '0 25 * * *' WHERE id = 2")
     source.sql("UPDATE system_scheduler SET last_run = '03/01/24' WHERE id = 4")
+    lite.tick("init")
     error = move(lite, source, check=2).stderr
     assert "id 2 ('digest'): cron: hour 25" in error
     assert "id 4 ('feeds'): last_run '03/01/24'" in error

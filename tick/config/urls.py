@@ -88,7 +88,8 @@ def _for_libpq(options: list[str]) -> list[str]:
         if name == "ssl":
             name, value = "sslmode", {"true": "require", "false": "disable"}.get(value.lower(), value)
         if name not in ("prepared_statement_cache_size", "statement_cache_size", "async_fallback"):
-            kept.append(f"{name}={value}")
+            # libpq would refuse a stray %, with an error that quotes the value, which may be a password.
+            kept.append(f"{name}={re.sub(f'(?!{_ESCAPE})%', '%25', value)}")
     return kept
 
 

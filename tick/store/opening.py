@@ -34,6 +34,7 @@ def open_database(db: Database, *, create: bool, engine: str | None = None, has_
     if engine and db.can.engine != engine:
         raise Invalid(f"the tables exist already ({db.can.server}), so they cannot be made {engine}", "engine")
     db.can.timezone = settings.timezone or found["timezone"]
+    db.can.installation = found["installation"]
 
 
 def _nothing_found(db: Database) -> str:

@@ -18,7 +18,6 @@ from tick.config.unlogged import unlogged
 from tick.errors import TickError
 from tick.store import dialects
 from tick.store.database import Database
-from tick.store.idle_check import read_meta
 
 T = TypeVar("T")
 
@@ -91,9 +90,7 @@ def _guarded(url: str) -> Iterator[None]:
 
 def label_of(db: Database, task: str) -> str:
     """A label that all runs of a task share, on every host, and no task of another installation."""
-    installation = read_meta(db)["installation"]
-    db.close()  # A worker needs no second connection while its statement runs.
-    return "tick " + sha256(f"{installation} {task}".encode()).hexdigest()[:24]
+    return "tick " + sha256(f"{db.can.installation} {task}".encode()).hexdigest()[:24]
 
 
 @contextmanager

@@ -19,6 +19,4 @@ def tidy(db: Database, task: str) -> Iterator[str]:
 
 @plain_reading
 def _statements(tx: Tx) -> list[str]:
-    names = list(tables.metadata.tables)
-    tx.dialect.inspect(tx, names)  # The statements depend on the engine, which a worker may not have looked at yet.
-    return tx.dialect.upkeep(tx, names)
+    return tx.dialect.upkeep(tx, list(tables.metadata.tables))

@@ -57,6 +57,7 @@ class Abilities:
     galera = False
     server = ""
     timezone = "UTC"
+    installation = ""  # a random name that tells these tables from any others
 
 
 class Doubt(NamedTuple):
