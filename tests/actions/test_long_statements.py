@@ -2,6 +2,7 @@
 
 import os
 import signal
+from contextlib import suppress
 
 import pytest
 import sqlalchemy as sa
@@ -106,3 +107,19 @@ def test_a_broken_reply_fails_the_run_with_a_message(database, tmp_path):
             error = run(app, "sql", sql="SELECT 'marker'", database="shop").error
             assert error.startswith("database ") and "Traceback" not in error and PASSWORD not in error
         app.close()
+
+
+@pytest.mark.databases("postgresql")
+def test_postgresql_stops_the_statement_of_a_killed_tick_by_itself(site, database):
+    database.sql("CREATE TABLE things (n INTEGER)")
+    site.write_app(f"""
+        note(os.getpid())
+        app.schedule("job", "sql", {{"sql": {ENDLESS["postgresql"]!r}, "transaction": False}}, every="365d")
+    """)
+    site.start("run")
+    wait_for(lambda: running(database, "INSERT INTO things"))
+    for pid in reversed(site.ledger()):
+        with suppress(ProcessLookupError):
+            os.kill(int(pid), signal.SIGKILL)
+    wait_for(lambda: not running(database, "INSERT INTO things"))
+    assert database.sql("SELECT n FROM things") == []

@@ -8,6 +8,7 @@ from pathlib import Path
 from tests.support import crontabs
 from tick import Tick
 from tick.cli.doctor import checks
+from tick.schedule import zone_data
 
 spool = crontabs.spool
 
