@@ -26,6 +26,22 @@ spool = crontabs.spool
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
+DJANGO_TESTS = """
+from django.test import TestCase
+import jobs
+from tick.testing import Simulation
+
+class Tests(TestCase):
+    def test_with_nothing_special(self):
+        jobs.sign_up("cy")
+        jobs.app.enqueue(jobs.welcome, {"user_id": 1})
+
+    def test_with_a_simulation(self):
+        with Simulation(jobs.app) as sim:
+            jobs.sign_up("di")
+            assert [run.result for run in sim.advance(1)] == ['"Welcome, di"']
+"""
+
 
 @pytest.mark.parametrize("page", ["tasks", "workflows", "python", "cli", "alerts"])
 def test_a_pages_examples_run(page):
@@ -141,6 +157,10 @@ with contextlib.suppress(KeyError), jobs.transaction.atomic():
         '"Welcome, ada"',
         '"Welcome, bo"',
     ]
+    if not at_import:
+        (site.path / "test_jobs.py").write_text(DJANGO_TESTS)
+        run(sys.executable, "-m", "django", "test", "test_jobs", "--settings", "shop.settings", cwd=site.path)
+        assert site.database.sql("SELECT name FROM tick_task WHERE action = 'welcome'") == []
 
 
 @pytest.mark.databases("sqlite", "postgresql", "mariadb")

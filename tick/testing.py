@@ -79,6 +79,7 @@ class Simulation:
             if isinstance(app, _HasTestDatabase):
                 db = stack.enter_context(app.test_database(self._settings, lambda: self.now))
             else:
+                app._test_context()  # Under Django's test runner, this fits the app's runs into the test's transaction.
                 db = stack.enter_context(throwaway_database(self._settings))
             self._context = inline_context(app, db, lambda: self.now, commands=self._commands)
             stack.callback(setattr, self, "_context", None)

@@ -3,7 +3,7 @@
 import os
 import shlex
 import sys
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from datetime import datetime
@@ -11,7 +11,6 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from asgiref.sync import async_to_sync
 from django.apps import apps
 from django.db import connections
 from django.utils.connection import ConnectionProxy
@@ -141,7 +140,7 @@ class Project(Tick):
 
             shared = type(self.simulation.db) is not Database  # A plain one is a database that the test has named.
         else:
-            shared = test_mode.is_on() or (self.settings and self._shares_database)
+            shared = test_mode.is_on() or bool(self.settings and self._shares_database)
         return ConnectionProxy(connections, settings.alias()) if shared else None
 
     def _open_for(self, connection: Any) -> "Context":
@@ -170,14 +169,6 @@ class Project(Tick):
             self._in_tests = testing.context_on(self, testing.borrow_database(self.test_settings()))
         return self._in_tests
 
-    def finish_in_test(self, awaitable: Awaitable[Any]) -> Any:
-        """Awaits a run's coroutine in such a way that its queries are made on the test's own thread."""
-
-        async def finish() -> Any:
-            return await awaitable
-
-        return async_to_sync(finish)()
-
     def test_settings(self) -> dict[str, Any]:
         kept = {name: value for name, value in settings.given().items() if name not in _NOT_IN_TESTS}
         return {"host": "test", "app": IMPORT_NAME} | kept
@@ -190,6 +181,7 @@ class Project(Tick):
 
         if self.import_error:
             raise BadSettings(self.import_error)
+        testing.keep_queries_on_this_thread(self)
         borrow = test_mode.is_on() and "database_url" not in values
         database = nullcontext(testing.borrow_database(values)) if borrow else throwaway_database(values)
         with database as db, testing.following(clock):

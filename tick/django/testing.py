@@ -2,7 +2,7 @@
 
 import atexit
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Awaitable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime, tzinfo
 from functools import partial
@@ -11,6 +11,7 @@ from typing import Any
 from unittest import mock
 from weakref import WeakKeyDictionary
 
+from asgiref.sync import async_to_sync
 from django.db import DatabaseError, connections, transaction
 from django.test import TestCase
 from django.utils import timezone
@@ -33,6 +34,7 @@ def context_for(app: Tick) -> Context | None:
     if not test_mode.is_on():
         return None
     if app not in _contexts:
+        app.run_hooks.insert(0, run_in_test_transaction)
         _contexts[app] = None if _is_temporary(app) else context_on(app, _throwaway())
     return _contexts[app]
 
@@ -48,7 +50,17 @@ def _is_temporary(app: Tick) -> bool:
 
 
 def context_on(app: Tick, db: Database) -> Context:
+    keep_queries_on_this_thread(app)
     return inline_context(app, db, lambda: datetime.now(UTC))
+
+
+def keep_queries_on_this_thread(app: Tick) -> None:
+    """Under `async_to_sync`, a coroutine's queries come back to the test's thread, and so to its connection."""
+
+    async def finish(awaitable: Awaitable[Any]) -> Any:
+        return await awaitable
+
+    vars(app)["finish_in_test"] = lambda awaitable: async_to_sync(finish)(awaitable)
 
 
 def settings_for(values: Mapping[str, Any]) -> Settings:
@@ -94,6 +106,8 @@ def run_in_test_transaction() -> Iterator[None]:
         for connection in connections.all(initialized_only=True):
             if connection.in_atomic_block:
                 stack.enter_context(TestCase.captureOnCommitCallbacks(using=connection.alias, execute=True))
+                # `close_old_connections` would take the test's transaction for one that a run has left open.
+                stack.enter_context(mock.patch.object(connection, "close_if_unusable_or_obsolete"))
                 block = transaction.atomic(connection.alias)
                 block._from_testcase = True  # This lets the run use atomic(durable=True).
                 block.__enter__()

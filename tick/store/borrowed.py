@@ -1,7 +1,8 @@
 """tick's database on a connection that a user's test owns, so that tick sees its rows and rolls back with it."""
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
@@ -31,6 +32,23 @@ class _Shielded:
         return getattr(self.__wrapped__, name)
 
 
+@contextmanager
+def _aware_times(connection: Any) -> Iterator[None]:
+    """Django has psycopg label times with a zone from its settings, or with none."""
+    if not (adapters := getattr(connection, "adapters", None)):
+        yield
+        return
+    from psycopg.pq import Format
+    from psycopg.types.datetime import TimestamptzLoader
+
+    owners = adapters.get_loader(adapters.types["timestamptz"].oid, Format.TEXT)
+    adapters.register_loader("timestamptz", TimestamptzLoader)
+    try:
+        yield
+    finally:
+        adapters.register_loader("timestamptz", owners)
+
+
 class BorrowedDatabase(Database):
     """Each of tick's transactions is a savepoint in the owner's. Threads take turns."""
 
@@ -46,7 +64,7 @@ class BorrowedDatabase(Database):
         with self._turn:
             shielded = self._shielded
             shielded.__wrapped__, in_transaction = self._lender()
-            with self._alchemy.connect() as connection:
+            with _aware_times(shielded), self._alchemy.connect() as connection:
                 tx = Tx(self, shielded, connection)
                 point = f"SAVEPOINT tick_{shielded.depth}"
                 begin, commit, rollback = ("BEGIN", "COMMIT", "ROLLBACK")
