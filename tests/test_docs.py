@@ -158,6 +158,7 @@ with contextlib.suppress(KeyError), jobs.transaction.atomic():
         '"Welcome, bo"',
     ]
     if not at_import:
+        (site.path / "jobs.py").write_text(blocks("docs/django.md", "python")[-1])
         (site.path / "test_jobs.py").write_text(DJANGO_TESTS)
         run(sys.executable, "-m", "django", "test", "test_jobs", "--settings", "shop.settings", cwd=site.path)
         assert site.database.sql("SELECT name FROM tick_task WHERE action = 'welcome'") == []

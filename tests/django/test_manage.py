@@ -74,6 +74,16 @@ def test_a_broken_tasks_py_is_reported_and_stops_no_other_app(lite_shop):
     assert "(tick.E002) news.tasks failed to import: ModuleNotFoundError" in shop.manage("check", check=1).stderr
 
 
+@pytest.mark.parametrize("choice", ["{'database': 'jobs'}", "{'database_url': 'jobs.db'}"])
+def test_the_tables_can_be_in_another_database(lite_shop, choice):
+    shop = lite_shop
+    shop.set(f"TICK = {choice}\nDATABASES['jobs'] = DATABASES['default'] | {{'NAME': 'jobs.db'}}")
+    shop.manage("migrate")
+    shop.shell("from orders.tasks import drop_unpaid_orders; drop_unpaid_orders.enqueue()")
+    assert json.loads(shop.manage("tick", "run", "--json").stdout)["counts"] == {"ok": 1}
+    assert shop.database.sql("SELECT name FROM sqlite_master WHERE name LIKE 'tick%'") == []
+
+
 def test_forever_picks_up_a_saved_task(lite_shop):
     shop = lite_shop
     shop.manage("migrate")
