@@ -12,7 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 class _Handler(BaseHTTPRequestHandler):
     def answer(self):
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode(errors="surrogateescape")
         self.server.requests.append((self.command, self.path, self.headers, body))
         status, chunks, pause = self.server.replies.get(self.path, (200, [b"fine"], 0))
         self.send_response(400 if len(body) > self.server.limit else status)
