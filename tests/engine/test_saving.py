@@ -83,7 +83,9 @@ def test_rows_that_someone_has_locked_hold_up_no_other(site, app):
     with site.database.engine.begin() as locker:
         app.enqueue("job", name="waiting", delay=2)
         for name in ("running", "waiting"):
-            locker.execute(sa.text("UPDATE tick_task SET description = 'x' WHERE name = :name"), {"name": name})
+            locker.execute(
+                sa.text("UPDATE tick_task SET description = 'x' WHERE id = :id"), {"id": site.task(name)["id"]}
+            )
         (site.path / "go").touch()
         app.enqueue_many("job", [{}] * 4, delay=2)
         wait_for(lambda: [run["status"] for run in site.runs()].count("ok") == 4, timeout=60)
