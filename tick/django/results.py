@@ -79,7 +79,9 @@ def as_django_time(time: datetime) -> datetime:
 
 def build(call: Call, id: str, status: TaskResultStatus, attempts: Sequence[Attempt] = ()) -> TaskResult:
     last = attempts[-1] if attempts else None
-    finished = last and status in (TaskResultStatus.SUCCESSFUL, TaskResultStatus.FAILED)
+    finished_at = None
+    if last and status in (TaskResultStatus.SUCCESSFUL, TaskResultStatus.FAILED):
+        finished_at = as_django_time(last.started_at + timedelta(seconds=last.duration or 0))
     result = TaskResult(
         task=call.task,
         id=id,
@@ -87,9 +89,7 @@ def build(call: Call, id: str, status: TaskResultStatus, attempts: Sequence[Atte
         enqueued_at=call.enqueued_at or (last and as_django_time(last.scheduled_for)),
         started_at=last and as_django_time(attempts[0].started_at),
         last_attempted_at=last and as_django_time(last.started_at),
-        finished_at=as_django_time(last.started_at + timedelta(seconds=last.duration or 0))
-        if last and finished
-        else None,
+        finished_at=finished_at,
         args=call.args,
         kwargs=call.kwargs,
         backend=call.task.backend,

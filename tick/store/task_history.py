@@ -29,7 +29,8 @@ class History(NamedTuple):
 
 
 _TASK = (
-    "SELECT id, action, params, hold, attempts, token, claim, claimed_at, COALESCE(slot_at, next_run_at) AS slot,"
+    "SELECT action, params, hold, attempts, token, claim, claimed_at, COALESCE(slot_at, next_run_at) AS slot,"
+    " (SELECT host FROM tick_lease WHERE tick_lease.token = tick_task.token) AS host,"
     " (cron IS NOT NULL OR every_seconds IS NOT NULL OR after_tasks IS NOT NULL OR hold = 'manual') AS recurring"
     " FROM tick_task WHERE name = ?"
 )
@@ -49,7 +50,7 @@ def _read(db: Database, name: str) -> Steps[History | None]:
     """The row comes first: if it has gone by then, its last run has been written."""
     time = db.dialect.read_time
     tasks = (yield Statement(_TASK, (name,))).rows
-    _, action, params, hold, tried, token, claim, claimed_at, slot, recurring = tasks[0] if tasks else [None] * 10
+    action, params, hold, tried, token, claim, claimed_at, slot, holder, recurring = tasks[0] if tasks else [None] * 10
     query = Statement(f"{_RUNS}{_LATEST_SLOT * bool(recurring)} ORDER BY id", (name,) * (1 + bool(recurring)))
     runs = (yield query).rows
     if not (tasks or runs):
@@ -60,6 +61,6 @@ def _read(db: Database, name: str) -> Steps[History | None]:
     ]
     ended = bool(token) and any(run[2] == claim and run[3] != Status.RUNNING for run in runs)
     if token and not any(run[2] == claim for run in runs):  # A quick run is written only when it has ended.
-        attempts.append(Attempt(Status.RUNNING, "", time(slot or claimed_at), time(claimed_at)))
+        attempts.append(Attempt(Status.RUNNING, holder or "", time(slot or claimed_at), time(claimed_at)))
     waiting = bool(attempts[-1].retry_at) if ended else bool(tasks and (tried or not recurring))
     return History(*((action, params) if tasks else runs[-1][:2]), waiting, hold, attempts)  # type: ignore[call-arg]

@@ -26,6 +26,8 @@ def flaky(context, failures):
             {}["card"]
         except KeyError as error:
             raise Declined.Card("no\nValueError: not this one") from error
+    stored = flaky.get_result(result.id)
+    assert (stored.status, stored.worker_ids, stored.errors) == (result.status, result.worker_ids, result.errors)
     return [result.id, result.status, context.attempt, len(result.errors), result.args, current().task]
 
 
