@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from tests.support import crontabs
-from tests.support.manual import blocks, local, run
+from tests.support.manual import ROOT, blocks, local, run
 from tests.support.peers import told, web_server
 
 spool = crontabs.spool
@@ -84,3 +84,8 @@ with Simulation(app, "2027-03-01 06:00") as sim:
         "expires skipped 06:03",
         "send_digests ok 07:00",
     ]
+
+
+def test_the_readme_links_to_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [page.name for page in (ROOT / "docs").glob("*.md") if f"](docs/{page.name})" not in readme] == []

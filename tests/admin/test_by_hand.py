@@ -7,7 +7,7 @@ import pytest
 
 from tests.admin.seeds import record
 from tests.support.site import wait_for
-from tick.errors import Conflict, NeedsForce
+from tick.errors import Conflict, NeedsForce, NotFound
 
 
 @pytest.fixture
@@ -18,6 +18,11 @@ def admin(app):
         assert Path("mended").exists()
 
     return app.admin
+
+
+def test_triggering_a_function_that_has_no_task_names_the_way_out(admin):
+    with pytest.raises(NotFound, match="without a schedule; enqueue it"):
+        admin.trigger("report")
 
 
 def test_a_retry_repeats_what_its_original_shows_and_only_once(admin):

@@ -4,7 +4,7 @@ from datetime import timedelta
 from typing import Any, Protocol
 
 from tick.config import options
-from tick.errors import Conflict, Forbidden, Invalid, NeedsForce, RunsElsewhere
+from tick.errors import Conflict, Forbidden, Invalid, NeedsForce, NotFound, RunsElsewhere
 from tick.model import Hold, Run, Status, Synced, Task, Values
 from tick.registry import NEEDS_PERMISSION
 from tick.store import database, history, idle_check, tasks
@@ -25,6 +25,9 @@ def runnable(context: Context, name: str, retry_of: Run | None = None) -> Task:
     db, host = context.db, context.settings.host
     if name in context.registry.declarations and not tasks.named(db, [name]):  # no tick has seen this code yet
         declarations.sync_now(context)
+    elif name in context.registry.actions and not tasks.named(db, [name]):
+        way_out = "enqueue it, or declare it with manual=True to run it by hand"
+        raise NotFound(f"there is no task {name!r}, only a function without a schedule; {way_out}")
     task = tasks.get(db, name)
     if task.hold == Hold.TEMPLATE:
         per_host.make_own(context, database.now(db))

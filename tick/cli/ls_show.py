@@ -11,6 +11,7 @@ from tick.cli.filters import task_filter, task_filter_options
 from tick.cli.log import print_runs
 from tick.cli.text import one_line
 from tick.config.options import OPTIONS
+from tick.maintenance.findings import count
 from tick.model import TASK_STATES, RunFilter
 from tick.schedule.durations import format_duration
 
@@ -75,7 +76,7 @@ def show(name: str, as_json: bool) -> None:
         if option.name not in ("name", "action") and value != option.default and value != {}:
             lines.append((option.name, _shown(value)))
     lines += [(key, _shown(view[key])) for key in ("declared_by", "edited", "copy_of", "last_error") if view[key]]
-    lines += [("counts", f"{task.run_count:,} runs, {task.fail_count:,} failed")]
+    lines += [("counts", f"{count(task.run_count, 'run')}, {task.fail_count:,} failed")]
     for label, text in lines:
         print(f"{label:<13}{one_line(text)}")
     if recent := admin.runs(RunFilter(task=task.name), limit=5, brief=True):

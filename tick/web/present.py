@@ -9,6 +9,7 @@ from flask_wtf.csrf import generate_csrf  # type: ignore[import-untyped]
 from jinja2 import Environment
 from markupsafe import Markup, escape
 
+from tick.maintenance.findings import count
 from tick.schedule.durations import rough_duration
 from tick.web import clock, once, parameter_fields, redirects, terminal
 from tick.web.backend import this_url
@@ -24,10 +25,6 @@ def sentence(text: object) -> str:
 def code(text: str) -> Markup:
     """Shows what a message has in backticks as code."""
     return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(terminal.plain(text)))))
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def first_line(error: str) -> str:
@@ -59,7 +56,7 @@ def install(templates: Environment) -> None:
     templates.filters.update(
         clock=clock.written,
         code=code,
-        counted=counted,
+        counted=count,
         distance=clock.distance,
         duration=lambda seconds: rough_duration(seconds) if seconds is not None else "",
         first_line=first_line,

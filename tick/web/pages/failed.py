@@ -9,11 +9,11 @@ from flask import Blueprint, request, url_for
 from flask.typing import ResponseReturnValue
 
 from tick.errors import Invalid
+from tick.maintenance.findings import count as counted
 from tick.model import Hold, Task, TaskFilter
 from tick.web import layout, redirects
 from tick.web.backend import admin, argument, this_url
 from tick.web.pages.schedule import page_of_tasks
-from tick.web.present import counted
 
 _MOST_GROUPS = 100
 
