@@ -196,6 +196,8 @@ class Demand(NamedTuple):
 
 def demand(plan: Plan, places: Places, start_up: float) -> Demand:
     """`places` is what the plan has left, and `start_up` how long a new worker takes to get ready."""
+    if places.workers or places.claims <= 0 or places.size <= 0:  # a lack of workers is not what they wait for
+        return Demand(0, 0)
     rooms = {True: places.for_recurring, False: places.for_one_offs}
     usable, seconds = 0, 0.0
     counted: set[str] = set()

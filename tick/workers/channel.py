@@ -3,11 +3,12 @@
 import marshal
 import os
 import select
+import struct
 import threading
-from contextlib import suppress
 from typing import Any
 
 READ_SIZE = 1 << 16
+_read_length = struct.Struct(">I").unpack_from
 
 
 class Channel:
@@ -49,15 +50,20 @@ class Channel:
 
     def receive(self) -> list[Any]:
         """The messages that one read completes."""
-        with suppress(BlockingIOError):
+        try:
             data = os.read(self.reader, READ_SIZE)
-            self.ended = not data
-            self._received += data
-        messages, buffer, start = [], self._received, 0
-        while (end := start + 4 + int.from_bytes(buffer[start : start + 4])) <= len(buffer):
-            messages.append(marshal.loads(buffer[start + 4 : end]))
+        except BlockingIOError:
+            return []
+        self.ended = not data
+        self._received += data
+        if len(self._received) < 4 or len(self._received) < 4 + _read_length(self._received)[0]:
+            return []
+        messages, data, start = [], bytes(self._received), 0
+        size, loads = len(data), marshal.loads
+        while start + 4 <= size and (end := start + 4 + _read_length(data, start)[0]) <= size:
+            messages.append(loads(data[start + 4 : end]))
             start = end
-        del buffer[:start]
+        del self._received[:start]
         return messages
 
     def receive_one(self) -> Any:

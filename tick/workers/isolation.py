@@ -14,9 +14,9 @@ MOST_GROWTH = 200 * 1024 * 1024
 """A worker is replaced once its memory has grown by this much, or has doubled if that is more."""
 
 _SIGNALS = sorted(int(number) for number in signal.Signals if number not in (signal.SIGKILL, signal.SIGSTOP))
-_TIMERS = (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF)
+_CPU_TIMERS = (signal.ITIMER_VIRTUAL, signal.ITIMER_PROF)
 _LIMITS = sorted({getattr(resource, name) for name in dir(resource) if name.startswith("RLIMIT_")})
-_INSPECT_EVERY = 0.002
+_INSPECT_EVERY = 0.005
 _flush_c_streams = ctypes.CDLL(None).fflush
 
 
@@ -30,7 +30,7 @@ def _standing() -> tuple[int, int]:
 
 
 def _limits() -> tuple[object, ...]:
-    return os.getegid(), *map(resource.getrlimit, _LIMITS)
+    return os.getegid(), *map(resource.getrlimit, _LIMITS), *(any(signal.getitimer(each)) for each in _CPU_TIMERS)
 
 
 class Baseline:
@@ -42,7 +42,7 @@ class Baseline:
         self._streams = sys.stdin, sys.stdout, sys.stderr
         self._handlers = list(map(_signal.getsignal, _SIGNALS))
         self._mask = _signal.pthread_sigmask(signal.SIG_BLOCK, ())
-        self._idle_timers = [timer for timer in _TIMERS if not any(signal.getitimer(timer))]
+        self._has_alarm = any(signal.getitimer(signal.ITIMER_REAL))
         self._environ = dict(os.environ)
         self._encoded_environ = dict(os.environ._data)  # type: ignore[attr-defined]  # quick to compare
         self._umask = os.umask(0o077)
@@ -56,8 +56,8 @@ class Baseline:
 
     def restore(self) -> bool:
         """Flushes a run's output and undoes its changes. False if the worker must be replaced."""
-        for timer in self._idle_timers:
-            signal.setitimer(timer, 0)
+        if not self._has_alarm:
+            signal.alarm(0)
         if list(map(_signal.getsignal, _SIGNALS)) != self._handlers:
             self._restore_handlers()
         _signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
@@ -68,7 +68,14 @@ class Baseline:
         os.umask(self._umask)
         try:
             os.fchdir(self._folder)
-            self._restore_streams()
+            stdin, stdout, stderr = self._streams
+            if sys.stdout is not stdout or sys.stderr is not stderr or sys.stdin is not stdin:
+                self._restore_streams()
+            stdout.flush()
+            stderr.flush()
+            _flush_c_streams(None)
+            os.dup2(self._output, 1)
+            os.dup2(self._output, 2)
         except (AttributeError, OSError, ValueError):  # the run has closed or detached one of them
             return False
         return _standing() == self._standing and (clock() < self._inspect_at or self.is_sound())
@@ -79,17 +86,10 @@ class Baseline:
                 _signal.signal(number, handler)
 
     def _restore_streams(self) -> None:
-        _, stdout, stderr = streams = self._streams
-        if (sys.stdin, sys.stdout, sys.stderr) != streams:
-            for replacement in (sys.stdout, sys.stderr):
-                if not getattr(replacement, "closed", True):
-                    replacement.flush()
-            sys.stdin, sys.stdout, sys.stderr = streams
-        stdout.flush()
-        stderr.flush()
-        _flush_c_streams(None)
-        os.dup2(self._output, 1)
-        os.dup2(self._output, 2)
+        for replacement in (sys.stdout, sys.stderr):
+            if not getattr(replacement, "closed", True):
+                replacement.flush()
+        sys.stdin, sys.stdout, sys.stderr = self._streams
 
     def is_sound(self) -> bool:
         """False if the process has changed its limits, or has grown far. This costs too much to ask after each run."""

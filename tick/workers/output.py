@@ -30,6 +30,9 @@ class OutputPipe:
         except BlockingIOError:
             return 0
         self.ended = not data
+        if not self.capture.size and data == self._boundary * (count := len(data) // len(self._boundary)):
+            self._finished.extend([None] * count)  # the usual case of quick runs that print nothing
+            return len(data)
         *finished, rest = pieces = data.split(self._boundary)
         if self.streamed is not None:
             self.streamed += b"".join(pieces)
@@ -48,6 +51,13 @@ class OutputPipe:
         if not self._finished:
             self.read()  # a boundary is written before its result, so one read reaches it
         return self._finished.popleft() if self._finished else self.take_unfinished()
+
+    def skip_silent(self, count: int) -> bool:
+        """Passes over that many runs, if they have ended and none of those that have has printed anything."""
+        if len(self._finished) < count or any(self._finished):
+            return False
+        self._finished = deque([None] * (len(self._finished) - count))
+        return True
 
     def take_unfinished(self) -> str | None:
         text, self.capture = self.capture.text(), Capture(self.limit)

@@ -3,7 +3,9 @@
 import marshal
 import os
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
+from itertools import groupby
 
 from tick.model import quick
 from tick.workers.channel import Channel
@@ -54,25 +56,30 @@ class SerialRuns:
         return self._order.token == token
 
     def hear(self, messages: list[Message], stop: Stop | None) -> None:
-        for message in messages:
-            if type(message[0]) is int:
-                self._hear_result(quick(Result, message), message, stop)
-            elif message[0] == "progress":
-                self._view.progress = message[2]
-            elif message[0] in ("idle", "leaving"):
+        for kind, group in groupby(messages, lambda message: type(message[0])):
+            (self._hear_results if kind is int else self._hear_notices)(list(group), stop)
+
+    def _hear_notices(self, notices: list[Message], stop: Stop | None) -> None:
+        for notice, _, value in notices:
+            if notice == "progress":
+                self._view.progress = value
+            elif notice in ("idle", "leaving"):
                 self._worker_idle = True
 
-    def _hear_result(self, result: Result, message: Message, stop: Stop | None) -> None:
-        output, view = self._output.take_finished(), self._view
-        ended = self._job_began = result.started + result.duration
-        if stop and ended >= stop.at:
-            message = tuple(result := stopped_result(result, stop.status, stop.reason))
-        if output or view.progress:
-            message = tuple(result._replace(output=output, progress=view.progress))
-        if view.progress or view.shown:
-            self._view, self._is_slow = LiveView(), False
-        self._results.append(message)
-        self._done += 1
+    def _hear_results(self, results: list[Message], stop: Stop | None) -> None:
+        if stop or self._view.progress or not self._output.skip_silent(len(results)):
+            results = [self._completed(quick(Result, result), stop) for result in results]
+        last = quick(Result, results[-1])
+        self._job_began, self._view, self._is_slow = last.started + last.duration, LiveView(), False
+        self._results += results
+        self._done += len(results)
+
+    def _completed(self, result: Result, stop: Stop | None) -> Message:
+        """A result with what only the guardian knows: the run's output and progress, and why it was stopped."""
+        output, progress, self._view.progress = self._output.take_finished(), self._view.progress, None
+        if stop and result.started + result.duration >= stop.at:
+            result = stopped_result(result, stop.status, stop.reason)
+        return tuple(result._replace(output=output, progress=progress) if output or progress else result)
 
     def recall(self, *, keep_present: bool = False) -> None:
         """Takes back the jobs not yet started. The pipe of tickets gives each one to either the worker or us."""
@@ -103,7 +110,7 @@ class SerialRuns:
         self._worker_idle = True
         if self._done < self._size:
             result = Result(self._job.task_id, TERMINATED, self._job_began, now - self._job_began)
-            self._hear_result(result, (), Stop(stop.status, stop.reason, 0, 0, set()))
+            self._hear_results([result], replace(stop, at=0))
         self._unstarted += [job[0] for job in self._jobs[self._done : self._size]]
         self._size = self._done
 

@@ -55,7 +55,7 @@ class WorkerHandle:
         size = self.output.read()
         if self.runs:
             self.runs.hear(messages, self.stopping)
-        for kind, _, value in (message for message in messages if type(message[0]) is str):
+        for kind, _, value in [message for message in messages if type(message[0]) is str]:
             if kind == "ready":
                 self.output.take_finished()  # what the import printed belongs to no run
                 self._ready = True
