@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import partial
+from operator import attrgetter
 from typing import Self
 
 from tick.engine.batches import BATCH_BYTES, PlannedBatch
@@ -294,7 +295,7 @@ class HeldClaims:
             self.reporter.problem(problem)
         self._in_doubt |= written.abandoned
         self.changes += bool(written.released)
-        self.recurring_saved += any(run.options is None for run in written.runs)
+        self.recurring_saved += None in map(attrgetter("options"), written.runs)  # only a one-off's run has options
         if written.error:
             raise written.error
 

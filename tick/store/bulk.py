@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
@@ -85,8 +87,8 @@ def _update(
 def by_version(tx: Tx, tasks: Iterable[Task], read_as: sa.ColumnElement[int]) -> Iterator[sa.ColumnElement[bool]]:
     """Conditions that together match these tasks, each only while `read_as` still gives the version that it has."""
     groups = defaultdict(list)
-    for task in tasks:
-        groups[task.version].append(task.id)
+    for version, run_of_tasks in groupby(tasks, attrgetter("version")):
+        groups[version].extend(map(attrgetter("id"), run_of_tasks))
     for version, ids in groups.items():
         for chunk in chunks(ids, 5000):
             yield tx.among(tables.task.c.id, chunk) & (read_as == version)

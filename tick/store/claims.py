@@ -19,6 +19,8 @@ claimed while its row carries a token, and a lock is held while its row does.
 
 from collections.abc import Callable, Collection, Sequence
 from datetime import datetime
+from itertools import repeat
+from operator import add
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -103,7 +105,8 @@ def claim(
     if workload:
         workloads.publish(tx, *workload)
     marks = (token, number, now, by_hand)
-    won = [quick(Task, row + marks) for row in _win(tx, token, ids, _claimable(now, bool(by_hand)))]
+    rows = _win(tx, token, ids, _claimable(now, bool(by_hand)))
+    won = list(map(quick, repeat(Task), map(add, rows, repeat(marks))))
     stamp = task.update().values(token=token, claim=number, claimed_at=now, by_hand=by_hand, version=_NEXT_VERSION)
     unchanged = bulk.by_version(tx, won, _NEXT_VERSION)
     stamped = sum(tx.count(stamp.where(same, leases.alive(tx, token))) for same in unchanged)
