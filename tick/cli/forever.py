@@ -4,6 +4,7 @@ import gc
 import os
 import select
 import signal
+import subprocess
 import sys
 import time
 from collections.abc import Mapping
@@ -86,7 +87,6 @@ class Watchdog:
         self._left_early = False  # whether a tick of this minute has ended in good order
         self._stopping = False
         self._ready, self._ready_end = os.pipe()
-        os.set_inheritable(self._ready_end, True)
         self._signals = _signal_pipe()
 
     def run(self) -> None:
@@ -115,17 +115,19 @@ class Watchdog:
         self._restart_at = self._newest = None
         try:
             os.chdir(self._folder)
-            self._newest = os.posix_spawn(
-                self._command[0],
+            process = subprocess.Popen(
                 self._command,
-                os.environ | {_READY_PIPE: f"{os.getpid()}:{self._ready_end}"},
-                file_actions=[(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)],
-                setsid=True,  # otherwise Ctrl-C would reach it twice, and the second signal cuts its runs off
+                env=os.environ | {_READY_PIPE: f"{os.getpid()}:{self._ready_end}"},
+                stdin=subprocess.DEVNULL,
+                pass_fds=[self._ready_end],
+                start_new_session=True,  # otherwise Ctrl-C would reach it twice, and the second cuts its runs off
             )
         except OSError as error:
             self._restart_after(f"no tick could be started ({error})")
         else:
-            self._ticks[self._newest] = _Tick(time.monotonic())
+            process.returncode = 0  # `_reap` collects it, so `subprocess` must not.
+            self._newest = process.pid
+            self._ticks[process.pid] = _Tick(time.monotonic())
 
     def _wait(self) -> None:
         """Sleeps until something happens or is due. It wakes every second, since the clock may be set or suspended."""
