@@ -24,7 +24,7 @@ from tick.config.settings import load_settings
 
 spool = crontabs.spool
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 DJANGO_TESTS = """
 from django.test import TestCase
