@@ -319,6 +319,7 @@ class Report:
     counts: dict[str, int] = field(default_factory=dict)
     failures: list[Run] = field(default_factory=list)  # the first hundred runs that failed and will not be retried
     failed: int = 0  # how many there were in all
+    retried: int = 0  # further failures, which are or will be followed by another attempt
     problems: list[str] = field(default_factory=list)
     paused: bool = False
     duration: float = 0.0

@@ -164,3 +164,21 @@ def test_progress_is_readable_while_a_run_goes_on(site, app):
     wait_for(lambda: [json.loads(run["progress"] or "null") for run in site.runs()] == [expected])
     (site.path / "go").touch()
     assert tick.wait() == 0
+
+
+@pytest.mark.parametrize("schedule", ["manual=True", "cron='0 0 29 2 *'", "cron='0 0 29 2 *', mode='paused'"])
+def test_a_run_by_hand_that_asks_for_later_goes_on_from_its_checkpoint(lite, schedule):
+    lite.write_app(f"""
+        from tick import Later
+
+        @app.task({schedule})
+        def steps():
+            note(done := current().last_checkpoint or 0)
+            if done < 2:
+                current().checkpoint(done + 1)
+                raise Later(0)
+    """)
+    lite.tick("trigger", "steps")
+    for command in [("trigger", "steps")] * 2 if "paused" in schedule else [("run",)] * 2:
+        lite.tick(*command)
+    assert lite.ledger() == ["0", "1", "2"] and lite.task("steps")["checkpoints"] is None

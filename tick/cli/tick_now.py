@@ -46,7 +46,8 @@ class _Progress:
 
 
 def _summary(report: Report) -> str:
-    return ", ".join(f"{count:,} {status}" for status, count in report.counts.items()) or "Nothing has run"
+    counts = ", ".join(f"{count:,} {status}" for status, count in report.counts.items()) or "Nothing has run"
+    return f"{counts} ({report.retried:,} retried)" if report.retried else counts
 
 
 def tick_now(

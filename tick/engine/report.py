@@ -80,17 +80,21 @@ class Reporter:
         for run in runs:
             status = run.status
             counts[status] = counts.get(status, 0) + 1
-            if status != "ok" and status in _UNSUCCESSFUL and not run.retry_at:
+            if status != "ok" and status in _UNSUCCESSFUL:
                 self._failed(run, run.task_id in in_sentry)
             elif verbose:
-                again = "; it will run again" if run.retry_at else ""
-                log.info("%s: %s in %.3fs%s", run.task, status, run.duration or 0, again, extra={"run": run})
+                log.info("%s: %s in %.3fs", run.task, status, run.duration or 0, extra={"run": run})
             if observers:
                 observers.run_finished(run)
 
     def _failed(self, run: Run, in_sentry: bool) -> None:
         from tick.workers import sentry
 
+        if run.retry_at:
+            self.report.retried += 1
+            cause = (run.error or "").partition("\n")[0]
+            log.info("%s: %s, and will run again: %s", run.task, run.status, cause, extra={"run": run})
+            return
         self.report.failed += 1
         if len(self.report.failures) < MOST_REPORTED:
             self.report.failures.append(run)

@@ -7,7 +7,7 @@ from tick.model import Claim
 
 ONE_OFF = "once"
 UNSCHEDULED = "extra"
-"""The key of a run that was woken or started by hand, and so has no slot that a later attempt could name."""
+"""The key of a run outside its task's schedule, which has no slot that a later attempt could name."""
 
 _MOST_SLOTS = 4
 
@@ -15,7 +15,8 @@ _MOST_SLOTS = 4
 def key(claim: Claim) -> str:
     if claim.task.one_off:
         return ONE_OFF
-    if claim.slot.extra and claim.task.by_hand != "retry":
+    spec = claim.spec
+    if claim.slot.extra and claim.task.by_hand != "retry" and (spec.cron or spec.every or spec.mode != "auto"):
         return UNSCHEDULED
     return str(int(claim.slot.scheduled_for.timestamp()))
 

@@ -56,7 +56,7 @@ def settle(claim: Claim, outcome: Outcome | None) -> Settlement:
     if (changes["losses"] or 0) >= losses.LIMIT and outcome.crashed_among and changes.get("hold") != Hold.FAILED:
         problem = f"its tick died {losses.LIMIT} times while running nothing else"
         changes, retry_at, woken = changes | {"hold": Hold.GIVEN_UP.value, "problem": problem}, None, 0
-    elif _repeats(task, claim.spec, outcome) and not retry_at and not task.one_off:
+    elif _repeats(task, claim.spec, outcome) and not (retry_at or task.one_off) and task.mode == "auto":
         retry_at, woken = end, 1
     changes |= _counts(claim, outcome, end, final=retry_at is None)
     if retry_at is None and (task.checkpoints or task.retry_of or task.operator):
@@ -92,15 +92,18 @@ def _counts(claim: Claim, outcome: Outcome, end: datetime, *, final: bool) -> Ch
 def _end_of_slot(claim: Claim, outcome: Outcome) -> Changes:
     """A failed slot keeps its checkpoint, for an operator's retry. A one-off that was enqueued again starts afresh."""
     task, key = claim.task, checkpoints.key(claim)
-    kept = outcome.status != "ok" and key != checkpoints.UNSCHEDULED and not (task.one_off and task.moved)
+    may_go_on = outcome.later is not None or (outcome.status != "ok" and key != checkpoints.UNSCHEDULED)
+    kept = may_go_on and not (task.one_off and task.moved)
     stored = task.checkpoints if kept else checkpoints.without(task.checkpoints, key)
     return {"checkpoints": stored, "retry_of": None, "operator": None}
 
 
 def _timing(claim: Claim, outcome: Outcome, end: datetime) -> Settlement:
     task, spec, slot = claim
-    if task.moved or (task.by_hand and not task.one_off):
+    if task.moved:
         return Settlement({})
+    if task.by_hand and not task.one_off:
+        return _end_of_run_by_hand(claim, outcome, end)
     own = (task.slot if slot.extra else None) or slot.scheduled_for
     delay = None if outcome.status == "ok" else _retry_delay(task, spec, outcome)
     if delay is not None:
@@ -112,6 +115,19 @@ def _timing(claim: Claim, outcome: Outcome, end: datetime) -> Settlement:
     if task.one_off:
         return _end_of_one_off(task, outcome, own, end)
     return Settlement(*slots.after_run(claim, own, end, lost=outcome.status == "lost"))
+
+
+def _end_of_run_by_hand(claim: Claim, outcome: Outcome, end: datetime) -> Settlement:
+    """It leaves the schedule alone and is not retried. A tick goes on with it if it was lost, or asked for that."""
+    task, spec, slot = claim
+    delay = 0.0 if _repeats(task, spec, outcome) else None if task.cancelled else outcome.later
+    if delay is None or task.mode != "auto":
+        return Settlement({})
+    again = end + timedelta(seconds=delay)
+    if task.hold in (Hold.MANUAL, Hold.WAITING):
+        changes = {"hold": None, "next_run_at": again, "slot_at": slot.scheduled_for, "attempts": 1}
+        return Settlement(changes, retry_at=again)
+    return Settlement(slots.wake(task._replace(token=None), again), retry_at=again)
 
 
 def _end_of_one_off(task: Task, outcome: Outcome, own: datetime, end: datetime) -> Settlement:
