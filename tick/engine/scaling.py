@@ -1,5 +1,7 @@
 """Starts workers as the work calls for them, and lets them go when it no longer does."""
 
+import os
+import sys
 from itertools import islice
 
 from tick.engine.claimer import Leftover
@@ -10,6 +12,7 @@ from tick.engine.timings import function_of
 from tick.workers.messages import clock
 
 _RETIRE_AFTER = 10.0
+_HEAVY_IMPORT = 0.1
 
 
 class Scaling:
@@ -45,8 +48,19 @@ class Scaling:
             wanted = max(wanted, 1)
         if self._stalled_from is not None and pool.listened - self._stalled_from > start_up:
             wanted = max(wanted, pool.size)  # the estimates were wrong, so make up for it quickly
-        if (number := min(min(wanted, usable) - pool.starting, self.room(recurring=left.recurring_waiting))) > 0:
+        if (
+            number := min(
+                min(wanted, usable, self._most_starting()) - pool.starting, self.room(recurring=left.recurring_waiting)
+            )
+        ) > 0:
             pool.start(number)
+
+    def _most_starting(self) -> int:
+        """Heavy imports that share a processor all end late, so they take turns, and the first are of use sooner."""
+        cpu = self._timings.start_up_cpu
+        return (
+            sys.maxsize if cpu < _HEAVY_IMPORT else max(round((os.cpu_count() or 1) * self._timings.start_up / cpu), 1)
+        )
 
     def _time_left(self, batch: RunningBatch) -> float:
         """A run that has outlasted its estimate is expected to take as long again."""

@@ -16,7 +16,7 @@ OVERHEAD = 0.000_015
 _FIRST_GUESS = 0.024
 _WEIGHT = 0.2
 _MOST_KEPT = 20_000
-_START_UP = ""  # no function has this name
+_START_UP, _START_UP_CPU = "", " "  # no function has these names
 _LEAST_START_UP = 0.05
 
 
@@ -85,9 +85,14 @@ class Timings:
         timing = self._known.get(_START_UP)
         return max(timing.seconds if timing else 0, _LEAST_START_UP)
 
-    def record_start_up(self, seconds: float) -> None:
+    @property
+    def start_up_cpu(self) -> float:
+        """How much of that time it keeps a processor busy."""
+        return self._known.get(_START_UP_CPU, Timing(0, 0)).seconds
+
+    def record_start_up(self, seconds: float, cpu: float) -> None:
         """Workers that start together slow each other down, so a longer time counts for little."""
-        old = self._known.get(_START_UP)
+        old, self._known[_START_UP_CPU] = self._known.get(_START_UP), Timing(cpu, 0)
         self._known[_START_UP] = Timing(min(seconds, _blend(old.seconds, seconds, 1)) if old else seconds, 0)
 
     def save(self) -> None:

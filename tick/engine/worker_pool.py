@@ -138,7 +138,7 @@ class WorkerPool:
         self.changes += 1
         if news.state == "ready":
             worker.idle_since = clock()
-            self.timings.record_start_up(news.seconds)
+            self.timings.record_start_up(news.seconds, news.cpu)
         elif news.state == "leaving":
             worker.leaving = True
         else:

@@ -5,6 +5,7 @@ Only a program that calls `app.run()` on an app of its own making is forked.
 """
 
 import atexit
+import gc
 import logging
 import os
 import sys
@@ -21,6 +22,9 @@ from tick.tasks.context import Context
 from tick.workers import link
 from tick.workers.channel import Channel
 from tick.workers.messages import Link
+
+_FOR_ALL_WORKERS = ("tick.engine.calls", "tick.loading", "tick.config.param_types", "tomllib", "encodings.utf_8_sig")
+"""The guardian imports these once, so that each worker need not."""
 
 
 def start(context: Context) -> Link:
@@ -42,7 +46,7 @@ def start(context: Context) -> Link:
 
 def main(reader: int, writer: int) -> None:
     """The whole life of a guardian that is a new process, and of its workers, which then exit as any program does."""
-    from tick.engine import calls  # noqa: F401  Imported once here, for all the workers.
+    gc.disable()
     from tick.workers import guardian, worker
 
     channel = Channel(reader, writer)
@@ -50,7 +54,10 @@ def main(reader: int, writer: int) -> None:
         os.set_inheritable(fd, False)
     limits, (loader, arguments, path, folder), sys.argv, abilities = channel.receive_one()
     sys.path[:] = path
-    import_module("tick.loading")
+    for module in _FOR_ALL_WORKERS:
+        import_module(module)
+    gc.freeze()  # what the collector never visits stays shared between the workers
+    gc.enable()
     if pipes := guardian.serve(channel, guardian.Limits(*limits)):
         source = AppSource(loader, arguments, dict(os.environ), path, folder)
         worker.serve(pipes, lambda: _parts(_import_app(source, abilities)))

@@ -93,6 +93,7 @@ class WorkerNews(NamedTuple):
     state: str  # ready, leaving or gone
     seconds: float = 0.0  # that it took to get ready
     trouble: str | None = None
+    cpu: float = 0.0  # the seconds of processor time that getting ready took
 
 
 class Link(Protocol):

@@ -4,7 +4,6 @@ import io
 import logging
 import os
 import sys
-import sysconfig
 from collections.abc import Collection
 
 from tick.workers.current import run_of_context
@@ -41,7 +40,7 @@ class _OwnInfo(logging.Handler):
     def __init__(self, packages: Collection[str]) -> None:
         super().__init__(logging.INFO)
         self._packages = packages
-        self._standard = sysconfig.get_path("stdlib")
+        self._standard = os.path.dirname(os.__file__)
 
     def emit(self, record: logging.LogRecord) -> None:
         package, path = record.name.partition(".")[0], record.pathname

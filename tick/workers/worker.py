@@ -3,6 +3,7 @@
 import marshal
 import os
 import signal
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
@@ -89,7 +90,7 @@ class _Worker:
     def serve(self) -> None:
         self._clean_up()
         os.write(self._pipes.output, self._pipes.boundary)
-        self._channel.send(("ready", 0, None))
+        self._channel.send(("ready", 0, time.process_time()))
         try:
             while not self._channel.ended:
                 messages = self._channel.receive()

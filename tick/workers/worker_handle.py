@@ -59,7 +59,7 @@ class WorkerHandle:
             if kind == "ready":
                 self.output.take_finished()  # what the import printed belongs to no run
                 self._ready = True
-                self._news += [WorkerNews(self.id, "ready", clock() - self._started)] * (not self._leaving)
+                self._news += [WorkerNews(self.id, "ready", clock() - self._started, cpu=value)] * (not self._leaving)
             elif kind == "broken":
                 self._trouble = value
             elif kind == "leaving":
