@@ -32,10 +32,10 @@ forks = multiprocessing.get_context("forkserver")
 forks.set_forkserver_preload([__name__, "tick.runner", "tick.engine.due_work", "tick.store.schema", "pymysql"])
 
 
-def mortal_tick(url, folder, name, counted, fatal):
+def mortal_tick(url, folder, name, counted, fatal, host):
     """One tick, killed just before the `fatal`th statement of the protocol that contains `counted`."""
     os.chdir(folder)
-    os.environ["TICK_HOST"] = "ash"
+    os.environ["TICK_HOST"] = host
     numbers = itertools.count(1)
 
     @sa.event.listens_for(sa.Engine, "before_cursor_execute")
@@ -66,9 +66,10 @@ class Trial:
                 app.enqueue(self.name)
         self.owed = evidence.task_rows(self.database.engine)
 
-    def tick(self, fatal=None, counted=""):
+    def tick(self, fatal=None, counted="", host="ash"):
         """True if it died."""
-        process = forks.Process(target=mortal_tick, args=(self.database.url, self.folder, self.name, counted, fatal))
+        given = (self.database.url, self.folder, self.name, counted, fatal, host)
+        process = forks.Process(target=mortal_tick, args=given)
         process.start()
         process.join()
         wait_for(lambda: not evidence.processes_in(self.folder))
@@ -127,7 +128,7 @@ def test_a_recoverer_may_die_before_any_statement_too(database, tmp_path, name, 
         assert trial.tick(fatal, counted)
         trial.let_time_pass()
         # Once it looks for strays its recovery is over, and what follows is an ordinary claim.
-        assert trial.tick(second)
+        assert trial.tick(second, host="birch")
         assert [run.status for run in trial.recover_and_check(second).runs] == story
         if trial.deaths()[-1] == "strays":
             break

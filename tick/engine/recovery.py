@@ -61,7 +61,7 @@ def _take_over(context: Context, lease: Lease, reporter: Reporter) -> None:
         among = max(len(company) + leases.is_shared(db, lease.token), 1)
         if any(each.token == lease.token for each in company):
             leases.note_shared(db, lease.token)
-        with leases.temporary(db, db.settings.lease) as token:
+        with leases.temporary(db, db.settings.lease, lease) as token:
             owner, todo = Owner(token, lease.host, lease.trigger), list(bulk.chunks(held, _AT_ONCE))
             while todo:
                 ids = todo.pop()

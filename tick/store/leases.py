@@ -160,10 +160,14 @@ def new_token(tick: str) -> str:
 
 
 @contextmanager
-def temporary(db: Database, seconds: float) -> Iterator[str]:
-    """A lease for a short piece of database work. If that fails, recovery takes over whatever it held."""
+def temporary(db: Database, seconds: float, successor_of: Lease | None = None) -> Iterator[str]:
+    """A lease for a short piece of database work. If that fails, recovery takes over whatever it held.
+
+    A successor carries the dead lease's host and trigger, so that history still says where its runs were lost.
+    """
     token = new_token(new_tick_id())
-    begin(db, token, db.settings.host, "errand", seconds)
+    host, trigger = (successor_of.host, successor_of.trigger) if successor_of else (db.settings.host, "errand")
+    begin(db, token, host, trigger, seconds)
     try:
         yield token
     except BaseException:

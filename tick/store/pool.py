@@ -67,7 +67,9 @@ class Pool:
         while self._early:
             self._early.pop()[0].close()
         if self._engine:
-            self._engine.dispose()
+            # The engine's own `dispose` replaces the pool, and a connection that another thread then gave back
+            # to the old one would stay open until the garbage collector came.
+            self._engine.pool.dispose()
 
     def _leave_parent(self) -> None:
         """After a fork the connections are the parent's, and closing one would end it for the parent too."""
