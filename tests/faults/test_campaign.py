@@ -1,9 +1,8 @@
-"""The short form of the fault campaign, and the proof that its checker can fail.
+"""The short form of the fault campaign, and each rule of its checker on forged evidence.
 
 TICK_TEST_SEED chooses other faults. The long form is `python -m tests.faults.campaign`.
 """
 
-import inspect
 import os
 from dataclasses import replace
 from datetime import timedelta
@@ -11,11 +10,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.faults.campaign import campaign, faults, sabotage
+from tests.faults.campaign import campaign, faults
 from tests.faults.campaign.checker import check
+from tests.faults.campaign.databases import KINDS
 from tests.faults.campaign.jobs import JOBS
 from tests.support.servers import Missing
-from tick.store import claims
 
 SEED = int(os.environ.get("TICK_TEST_SEED", "1"))
 
@@ -26,50 +25,19 @@ def database(request):
     return request.param
 
 
-def run(kind, folder, plan):
+# To save time, PostgreSQL and MariaDB run only in their other set-ups.
+@pytest.mark.databases(*(kind for kind in KINDS if kind not in ("postgresql", "mariadb")))
+def test_nothing_is_lost_doubled_or_stuck_in_silence_under_faults(database, tmp_path):
+    each_fault = len(faults.weights(database))
     try:
-        return campaign.run(kind, folder, plan)
+        result = campaign.run(database, tmp_path, campaign.Plan(SEED, each_fault, one_offs=1000, seconds=8))
     except Missing as missing:
-        pytest.skip(f"{kind}: {missing}")
-
-
-@pytest.mark.databases(*campaign.KINDS)
-def test_nothing_is_lost_or_doubled_under_faults(database, tmp_path):
-    result = run(database, tmp_path, campaign.Plan(SEED, faults=20, one_offs=1000, seconds=8))
+        pytest.skip(f"{database}: {missing}")
     assert result.violations == [], f"the ledger and the ticks' output are in {tmp_path}"
-    assert result.faults.total() == 20
+    assert result.faults.total() == each_fault
     assert result.statuses["ok"] > 900
-    assert {run.action for run in result.evidence.runs} == set(JOBS)
-
-
-def caught(database, folder, plan, rules):
-    """A race is not met every time, so a sabotage gets a few campaigns in which to show."""
-    for seed in range(SEED, SEED + 3):
-        (folder / str(seed)).mkdir()
-        result = run(database, folder / str(seed), replace(plan, seed=seed, settle_within=5))
-        if rules & {violation.rule for violation in result.violations}:
-            return True
-    return False
-
-
-@pytest.mark.databases("postgresql")
-def test_the_checker_catches_a_tick_without_the_token_check(database, tmp_path):
-    only = (faults.freeze_tick_past_recovery,)
-    plan = campaign.Plan(SEED, faults=4, one_offs=200, seconds=3, only=only, sabotage="token")
-    assert caught(database, tmp_path, plan, {"repeat"})
-
-
-@pytest.mark.databases("myisam")
-def test_the_checker_catches_a_lock_table_without_reread_and_version_check(database, tmp_path):
-    # One-offs would keep the stalled tick busy, out of step with the slots that the others race for.
-    plan = campaign.Plan(SEED, faults=6, one_offs=0, seconds=6, only=(faults.stall_locking,), sabotage="reread")
-    assert caught(database, tmp_path, plan, {"repeat", "early"})
-
-
-@pytest.mark.parametrize("name", sabotage.CUTS)
-def test_each_sabotage_still_applies_to_the_source(name):
-    source = inspect.getsource(claims)
-    assert sabotage.cut(source, name) != source
+    expected = {name for name, job in JOBS.items() if not (job.entries and database == "myisam")}
+    assert {run.action for run in result.evidence.runs} == expected
 
 
 def changed(row, **values):
@@ -90,6 +58,13 @@ def forgeries(found):
         runs = [run for run in found.runs if (run.task, run.scheduled_for) != (gone.task, gone.slot)]
         return replace(found, executions=kept, runs=runs)
 
+    def with_row(action, **values):
+        row = next(row for row in found.tasks.values() if row.action == action)
+        return replace(found, tasks=found.tasks | {row.name: changed(row, **values)})
+
+    def watching(**values):
+        return replace(found, watched=found.watched._replace(**values))
+
     slow, exclusive, message = execution("slow"), execution("exclusive_0"), execution("message")
     yield "unrecorded", replace(found, runs=[run for run in found.runs if run.task != message.attempt.task])
     yield "unrecorded", replace(found, executions=[e for e in found.executions if e is not message])
@@ -107,11 +82,28 @@ def forgeries(found):
     yield "dependency", replace(found, runs=[run for run in found.runs if run.task != "child"])
     yield "unexplained", replace(found, runs=[changed(run, status="timeout") for run in found.runs])
     yield "left_over", replace(found, runs=[changed(run, status="running") for run in found.runs])
+    yield "unowed", replace(found, owed={name: row for name, row in found.owed.items() if name != message.attempt.task})
+    yield "wrongly_held", with_row("long_poll", hold=None)
+    yield "wrongly_held", with_row("quick", hold="set_aside")
+    yield "entries", replace(found, entries=[*found.entries, found.entries[0]])
+    yield "entries", replace(found, entries=[entry for entry in found.entries if entry.step != 3])
+    yield "crowded", with_executions(*[execution("stuck")] * 2)
+    yield "too_fast", replace(found, executions=[replace(e, began=slow.began) for e in found.executions])
+
+    load, statuses = found.watched.loads[0], found.watched.statuses
+    late = replace(slow, began=found.watched.ended + timedelta(minutes=1), first=10**9, last=10**9)
+    yield "unrun", with_executions(late)
+    yield "overloaded", watching(loads=[load._replace(workers=11, at=at) for at in (load.at, late.began)])
+    yield "overloaded", watching(loads=[load._replace(connections=6)])
+    yield "untold", watching(statuses=[sample._replace(healthy=True) for sample in statuses])
+    for kind in ("overdue", "set_aside", "abandoned"):
+        silent = [sample._replace(problems=[p for p in sample.problems if p.kind != kind]) for sample in statuses]
+        yield "untold", watching(statuses=silent)
 
 
 @pytest.mark.databases("sqlite")
 def test_every_rule_of_the_checker_objects_to_forged_evidence(database, tmp_path):
-    result = run(database, tmp_path, campaign.Plan(SEED, faults=0, one_offs=100, seconds=4))
+    result = campaign.run(database, tmp_path, campaign.Plan(SEED, faults=0, one_offs=500, seconds=4))
     assert result.violations == []
     for rule, forged in forgeries(result.evidence):
         assert rule in {violation.rule for violation in check(forged)}

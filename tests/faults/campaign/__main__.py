@@ -11,6 +11,7 @@ from collections import Counter
 from pathlib import Path
 
 from tests.faults.campaign import campaign
+from tests.faults.campaign.databases import KINDS
 from tests.faults.campaign.sabotage import CUTS
 from tests.support.servers import Missing
 
@@ -19,11 +20,11 @@ COLUMNS = ("Faults", "Runs", "Ok", "Failed", "Lost", "Repeated", "Given up", "Vi
 
 def arguments():
     parser = argparse.ArgumentParser(prog="python -m tests.faults.campaign", description=campaign.__doc__)
-    parser.add_argument("--db", nargs="+", choices=campaign.KINDS, default=campaign.KINDS)
+    parser.add_argument("--db", nargs="+", choices=KINDS, default=KINDS)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--faults", type=int, default=1050, help="in all, shared among the databases")
-    parser.add_argument("--one-offs", type=int, default=105_000, help="in all, besides the recurring tasks")
-    parser.add_argument("--seconds", type=float, default=420, help="of faults, in all")
+    parser.add_argument("--faults", type=int, default=1350, help="in all, shared among the databases")
+    parser.add_argument("--one-offs", type=int, default=135_000, help="in all, besides the recurring tasks")
+    parser.add_argument("--seconds", type=float, default=540, help="of faults, in all")
     parser.add_argument("--sabotage", choices=CUTS, help="cut this safeguard out of tick, to see the checker fail")
     return parser.parse_args()
 
@@ -59,7 +60,7 @@ def main():
     table, faults, complaints = [], Counter(), []
     for kind in given.db:
         began, folder = time.monotonic(), Path(tempfile.mkdtemp(prefix=f"tick-campaign-{kind}-"))
-        plan = campaign.Plan(given.seed * 100 + campaign.KINDS.index(kind), *sizes, sabotage=given.sabotage)
+        plan = campaign.Plan(given.seed * 100 + KINDS.index(kind), *sizes, sabotage=given.sabotage)
         result = campaign.run(kind, folder, plan)
         table.append(figures(result, time.monotonic() - began))
         show(kind, table[-1])

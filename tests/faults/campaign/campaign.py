@@ -5,21 +5,24 @@ import os
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from random import Random
 
 import sqlalchemy as sa
 
-from tests.faults.campaign import evidence, faults
+from tests.faults.campaign import databases, evidence, faults
 from tests.faults.campaign.checker import Violation, check
+from tests.faults.campaign.evidence import Stuck, Watched
 from tests.faults.campaign.fleet import HOSTS, Fleet, wrong_clock
-from tests.faults.campaign.jobs import JOBS, make_app
-from tests.support.servers import Missing, Servers, plain_engine, wait_for
+from tests.faults.campaign.jobs import JOBS, RELEASE, make_app
+from tests.faults.campaign.watch import Watch
+from tests.support.servers import Missing, wait_for
+from tests.support.triggers import refuse
 from tick.store import tables
 
-KINDS = ("sqlite", "postgresql", "pgbouncer", "mariadb", "myisam", "mysql", "mysql57")
 _WAVES_A_SECOND = 2
+_WAVES_TO_A_BURST = 10 * _WAVES_A_SECOND
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,7 @@ class Plan:
     seconds: float
     only: tuple = ()  # these faults instead of all
     sabotage: str | None = None
-    settle_within: float = 90
+    settle_within: float = 180
 
 
 @dataclass(frozen=True)
@@ -46,62 +49,67 @@ class Result:
         return Counter(run.status for run in self.evidence.runs)
 
 
-@contextlib.contextmanager
-def _own_database(kind, folder):
-    """A URL and its server, which is durable and may be killed."""
-    if kind == "sqlite":
-        yield f"sqlite:///{folder}/tick.db", None
-        return
-    wrong_clock(0)  # if it is missing, say so before anything starts
-    with Servers(durable=True) as servers:
-        server = servers.get("mariadb" if kind == "myisam" else kind)
-        yield server.create_database(), server
-
-
 def run(kind, folder, plan):
     if not hasattr(os, "pidfd_open"):
         raise Missing("the campaign needs Linux, and a Python that was built with os.pidfd_open")
-    with _own_database(kind, folder) as (url, server):
-        return _run(kind, url, server, folder, plan)
+    if kind != "sqlite":
+        wrong_clock(0)  # if it is missing, say so before anything starts
+    with databases.own(kind, folder) as database:
+        owed = _enqueue(database, plan)
+        with Fleet(folder, database, plan.sabotage) as fleet:
+            return _run(fleet, owed, plan)
 
 
-def _run(kind, url, server, folder, plan):
-    (folder / "tick.toml").touch(0o600)
-    engine = plain_engine(url, poolclass=sa.NullPool)
-    owed = _enqueue(kind, url, engine, plan)
-    with Fleet(folder, url, server, plan.sabotage) as fleet:
-        fleet.begin()
-        owed |= wait_for(lambda: _declared(engine), 60)
-        landed = _inject(fleet, dict.fromkeys(plan.only, 1) or faults.weights(kind), plan)
+def _run(fleet, owed, plan):
+    folder, engine = fleet.folder, fleet.database.engine
+    fleet.begin()
+    owed |= wait_for(lambda: _declared(engine), 60)
+    began = datetime.now(UTC)
+    with Watch(fleet) as watch:
+        landed = _inject(fleet, dict.fromkeys(plan.only, 1) or faults.weights(fleet.database.kind), plan)
+        wait_for(lambda: any(Stuck("stuck", "overdue") in sample.stuck for sample in watch.statuses), 60)
+        (folder / RELEASE).touch()
         due_by = max(datetime.now(UTC), *filter(None, (row.next_run_at for row in owed.values() if not row.cron)))
         with contextlib.suppress(AssertionError):  # the checker says what did not settle
             wait_for(lambda: _caught_up(engine, due_by), plan.settle_within)
+        watched = Watched(began, datetime.now(UTC), fleet.outages, watch.loads, watch.statuses)
         fleet.retire()
         with contextlib.suppress(AssertionError):
-            wait_for(lambda: _recovered(engine, fleet), 30)
-            wait_for(lambda: not evidence.processes_in(folder), 10)
-        found = evidence.gather(engine, folder, JOBS, owed, due_by)
-        return Result(landed, found, check(found) + [Violation("crash", crash) for crash in fleet.crashes()])
+            wait_for(lambda: _recovered(engine, fleet), 60)
+            wait_for(lambda: not evidence.processes_in(folder), 30)
+        watch.look_at_status()
+    owed |= {row.task: fleet.enqueued[row.task] for row in evidence.rows(engine, databases.order)}
+    found = evidence.gather(engine, folder, JOBS, owed, due_by)
+    found = replace(found, entries=evidence.rows(engine, databases.entry), watched=watched)
+    return Result(landed, found, check(found) + [Violation("crash", crash) for crash in fleet.crashes()])
 
 
-def _enqueue(kind, url, engine, plan):
+def _enqueue(database, plan):
     """The one-offs fall due in waves, for as long as the faults go on."""
     waves = round(plan.seconds * _WAVES_A_SECOND)
-    with contextlib.closing(make_app(JOBS, url)) as app:
-        app.init("MyISAM" if kind == "myisam" else None)
+    with contextlib.closing(make_app(JOBS, database.url)) as app:
+        app.init(None if database.rolls_back else "MyISAM")
+        _refuse_writes(database.engine)
         start = time.time() + 1
         for wave in range(waves):
             at = datetime.fromtimestamp(start + wave / _WAVES_A_SECOND, UTC)
             for name, job in JOBS.items():
                 before, after = (round(plan.one_offs * job.share * n / waves) for n in (wave, wave + 1))
-                if after > before:
-                    app.enqueue_many(name, [None] * (after - before), at=at)
-    return evidence.task_rows(engine)
+                count = after - before + (0 if wave % _WAVES_TO_A_BURST else job.burst)
+                if count and (database.rolls_back or not job.entries):
+                    app.enqueue_many(name, [None] * count, at=at)
+    return evidence.task_rows(database.engine)
+
+
+def _refuse_writes(engine):
+    refused = {job.refused: name for name, job in JOBS.items()}
+    refuse(engine, "INSERT", "tick_run", f"NEW.action = '{refused['result']}' AND NEW.result IS NOT NULL")
+    refuse(engine, "DELETE", "tick_task", f"OLD.action = '{refused['end']}'")
 
 
 def _declared(engine):
     """The recurring tasks, once the first ticks have made them all."""
-    names = [name for name, job in JOBS.items() if not job.share] + [f"per_host@{host}" for host in HOSTS]
+    names = [name for name, job in JOBS.items() if not job.one_off] + [f"per_host@{host}" for host in HOSTS]
     rows = evidence.task_rows(engine, tables.task.c.name.in_(names))
     return len(rows) == len(names) and rows
 

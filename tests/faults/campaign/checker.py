@@ -5,11 +5,14 @@ from datetime import timedelta
 from itertools import pairwise
 from typing import NamedTuple
 
+from tests.faults.campaign import liveness
 from tests.faults.campaign.evidence import Attempt, next_slot
-from tests.faults.campaign.jobs import PLANNED_FAILURE
+from tests.faults.campaign.jobs import DATABASE_FAILURE, PLANNED_FAILURE
 
 _CLOCK_READING = timedelta(milliseconds=50)
 _LOSSES_TO_GIVE_UP = 3
+_FAILED = ("failed", "timeout")
+_COMPLETED = "completed, and then "
 
 
 class Violation(NamedTuple):
@@ -18,7 +21,10 @@ class Violation(NamedTuple):
 
 
 def check(evidence):
-    rules = (unrecorded, overlap, limit, repeat, missing, early, misplaced, dependency, unexplained, left_over)
+    if unowed := {e.attempt.task for e in evidence.executions}.union(evidence.tasks) - evidence.owed.keys():
+        return [Violation("unowed", f"{name} was never declared, nor its enqueue committed") for name in unowed]
+    rules = (unrecorded, overlap, limit, crowded, repeat, missing, entries, early, misplaced, dependency)
+    rules += (unexplained, wrongly_held, left_over, *liveness.RULES)
     return [Violation(rule.__name__, detail) for rule in rules for detail in rule(evidence)]
 
 
@@ -33,8 +39,17 @@ def _attempt(run):
     return Attempt(run.task, run.scheduled_for, run.attempt)
 
 
+def _job(evidence, task):
+    return evidence.jobs[evidence.owed[task].action]
+
+
 def _options(evidence, task):
-    return evidence.jobs[evidence.owed[task].action].options
+    return _job(evidence, task).options
+
+
+def _completed_first(evidence, run):
+    """Whether it counts as a success because it had committed its done mark, which `entries` checks."""
+    return _job(evidence, run.task).entries and (run.error or "").startswith(_COMPLETED)
 
 
 def _by_slot(runs):
@@ -49,7 +64,7 @@ def unrecorded(evidence):
         if (execution.attempt, execution.host) not in recorded:
             yield f"{execution} is not in history"
     for run in evidence.runs:
-        if run.status == "ok" and (_attempt(run), run.host) not in ended:
+        if run.status == "ok" and (_attempt(run), run.host) not in ended and not _completed_first(evidence, run):
             yield f"{_attempt(run)} is ok in history, but never ended"
 
 
@@ -73,11 +88,19 @@ def limit(evidence):
             yield from _crowded(executions, _options(evidence, executions[0].attempt.task)["limit"])
 
 
+def crowded(evidence):
+    """A function keeps to its `concurrency` on each host. Two ticks there may race, and each take all of it."""
+    by_host = _grouped(evidence.executions, lambda e: (evidence.owed[e.attempt.task].action, e.host))
+    for (action, _), executions in by_host.items():
+        if concurrency := evidence.jobs[action].options.get("concurrency"):
+            yield from _crowded(executions, 2 * concurrency)
+
+
 def _calls_for_another(options, runs):
     """Whether these attempts at one slot must be followed by one more."""
     if runs[-1].status == "lost":
         return options.get("on_lost") != "skip"
-    return runs[-1].status == "failed" and sum(run.status == "failed" for run in runs) <= options.get("retries", 0)
+    return runs[-1].status in _FAILED and sum(run.status in _FAILED for run in runs) <= options.get("retries", 0)
 
 
 def repeat(evidence):
@@ -106,7 +129,7 @@ def missing(evidence):
         if row and row.hold == "given_up":
             if sum(run.status == "lost" for runs in history for run in runs) < _LOSSES_TO_GIVE_UP:
                 yield f"{name} was given up too soon"
-        elif row and next_slot(row) and next_slot(row) <= evidence.due_by:
+        elif row and row.hold not in ("failed", "set_aside") and next_slot(row) and next_slot(row) <= evidence.due_by:
             yield f"{name} is still due at {next_slot(row)}"
         if period or before.after_tasks:
             if row is None:
@@ -135,6 +158,17 @@ def _gaps(before, row, history, period, options):
     for (_, end), (start, _) in pairwise(spans):
         if start != end + period:
             yield f"{row.name} goes from {end} to {start}"
+
+
+def entries(evidence):
+    """A slot that succeeded has each of its entries once. Any other has its first few, and never the last."""
+    found = _grouped(evidence.entries, lambda entry: (entry.task, entry.slot))
+    for (task, slot), runs in _by_slot(evidence.runs).items():
+        steps, wanted = [entry.step for entry in found.pop((task, slot.isoformat()), [])], _job(evidence, task).entries
+        succeeded = any(run.status == "ok" for run in runs)
+        if sorted(steps) != list(range(wanted if succeeded else min(len(steps), wanted - 1))):
+            yield f"{task} at {slot} was {[run.status for run in runs]}, and has the entries {steps}"
+    yield from (f"{key} has entries, and no run" for key in found)
 
 
 def early(evidence):
@@ -168,11 +202,27 @@ def dependency(evidence):
 
 
 def unexplained(evidence):
-    """A run fails only because it meant to or its worker was killed."""
+    """A run fails only because it meant to, its worker was killed or its own transaction failed."""
     for run in evidence.runs:
-        expected = run.status == "failed" and (run.error == PLANNED_FAILURE or "killed by SIGKILL" in run.error)
+        causes = (PLANNED_FAILURE, DATABASE_FAILURE, "killed by SIGKILL")
+        expected = run.status == "failed" and any(cause in run.error for cause in causes)
+        expected |= run.status == "timeout" and "timeout" in _options(evidence, run.task)
         if run.status not in ("ok", "lost", "running") and not expected:
             yield f"{_attempt(run)} is {run.status}: {run.error}"
+
+
+def wrongly_held(evidence):
+    """A one-off stays as `failed` if it failed for good, and as `set_aside` if the database refuses its end."""
+    for (task, _), runs in _by_slot(evidence.runs).items():
+        job, row = _job(evidence, task), evidence.tasks.get(task)
+        if {"every", "cron", "after"} & job.options.keys():
+            wanted = {None, "waiting", "given_up"}
+        elif _calls_for_another(job.options, runs):
+            wanted = {None, "given_up"}
+        else:
+            wanted = {"failed" if runs[-1].status != "ok" else "set_aside" if job.refused == "end" else "gone"}
+        if (hold := row.hold if row else "gone") not in wanted:
+            yield f"{task} was {runs[-1].status}, and its row is {hold}"
 
 
 def left_over(evidence):

@@ -1,4 +1,4 @@
-"""What the checker is given: the ledger, tick's tables and the processes that are left."""
+"""What the checker is given: the ledger, the tables, the processes that are left, and what was seen meanwhile."""
 
 import contextlib
 import time
@@ -31,15 +31,43 @@ class Execution:
     ended: bool = False
 
 
+class Load(NamedTuple):
+    host: str
+    at: datetime
+    workers: int
+    connections: int  # the most that one of its ticks has
+
+
+class Stuck(NamedTuple):
+    action: str
+    reason: str  # the kind of problem that `status` should report
+
+
+class StatusSample(NamedTuple):
+    stuck: set  # both before and after `status` was asked
+    healthy: bool
+    problems: list
+
+
+class Watched(NamedTuple):
+    began: datetime
+    ended: datetime
+    outages: list  # from when until when no host could use the database
+    loads: list
+    statuses: list
+
+
 @dataclass(frozen=True)
 class Evidence:
     jobs: dict  # by action
-    owed: dict  # rows of tick_task by name, from before the first fault
+    owed: dict  # rows of tick_task by name, as each was before it first ran
     due_by: datetime  # whatever was due by then has had time to run
     executions: list
     runs: list
     tasks: dict  # rows of tick_task by name, at the end
     leftovers: list
+    entries: tuple = ()  # the rows that tasks have inserted
+    watched: Watched | None = None
 
 
 def rows(engine, table, *conditions):

@@ -1,4 +1,4 @@
-"""The hosts of a campaign. Like cron, only sooner, each starts a new tick when its last has ended or hangs."""
+"""The hosts of a campaign. Each starts its ticks in another way, and a minute lasts PERIOD seconds."""
 
 import contextlib
 import glob
@@ -8,15 +8,26 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tests.support.servers import Missing, Proxy
+from tests.faults.campaign import evidence, sabotage
+from tests.support.servers import Missing, Proxy, alive
 
-HOSTS = ("ash", "birch", "cedar")
 LEASE = 1
+PERIOD = 6
+WORKERS = 4
+HOST_WORKERS = 6
+HOSTS = {"ash": ["--budget", f"{PERIOD}s"], "birch": ["--stay"], "cedar": ["--forever"]}
 _ROOT = Path(__file__).parents[3]
-_SETTINGS = {"APP": "tests.faults.campaign.jobs:app", "LEASE": f"{LEASE}s", "WORKERS": "4", "BUDGET": "4s"}
+_SETTINGS = {
+    "APP": "tests.faults.campaign.jobs:app",
+    "LEASE": LEASE,
+    "WORKERS": WORKERS,
+    "HOST_WORKERS": HOST_WORKERS,
+    "SHUTDOWN_GRACE": 2,
+}
 
 
 def children(pid):
@@ -37,33 +48,40 @@ def wrong_clock(seconds):
 class Host:
     name: str
     url: str
-    proxy: Proxy | None
+    proxies: list  # one for each server that it knows
     next_tick: dict = field(default_factory=dict)  # variables for its next tick alone
+    watchdog: subprocess.Popen | None = None
 
 
 @dataclass
 class Running:
     host: Host
-    process: subprocess.Popen
+    pid: int
+    began: float = field(default_factory=time.monotonic)
     frozen: bool = False
 
     def guardians(self):
-        return children(self.process.pid) if self.process.poll() is None else []
+        return children(self.pid)
 
     def workers(self):
         return [worker for guardian in self.guardians() for worker in children(guardian)]
 
 
 class Fleet(contextlib.ExitStack):
-    def __init__(self, folder, url, server, sabotage=None):
+    def __init__(self, folder, database, cut=None, **settings):
+        """`cut` names a sabotage."""
         super().__init__()
-        self.folder, self.url, self.server = folder, url, server
+        self.folder, self.database = folder, database
         self.hosts = []
-        for name in HOSTS:
-            proxy = server and self.enter_context(Proxy(server))
-            self.hosts.append(Host(name, proxy.url(url) if proxy else url, proxy))
-        self.ticks = []
-        self._module = ["tests.faults.campaign.sabotage", sabotage] if sabotage else ["tick"]
+        for number, name in enumerate(HOSTS):
+            proxies = [self.enter_context(Proxy(node)) for node in database.nodes_for(number)]
+            self.hosts.append(Host(name, database.url_through(proxies), proxies))
+        self.outages = []  # when no host could use the database, as pairs of times
+        self.enqueued = {}  # the rows of tasks that users' transactions have enqueued, committed or not
+        self._ticks, self._processes = [], []
+        self._settings = _SETTINGS | settings | {"CONFIG": folder / "tick.toml"}
+        self._settings["CONFIG"].touch(0o600)
+        self._path = [sabotage.install(cut, folder), _ROOT] if cut else [_ROOT]
         self._log = self.enter_context((folder / "ticks.log").open("ab"))
         self._retired = threading.Event()
         self._cron = threading.Thread(target=self._keep_ticking)
@@ -73,23 +91,25 @@ class Fleet(contextlib.ExitStack):
         self._cron.start()
 
     def awake(self):
-        return [tick for tick in self.ticks if not tick.frozen and tick.process.poll() is None]
+        return [tick for tick in self._ticks if not tick.frozen]
 
     def start(self, host, *options):
-        own = _SETTINGS | {"HOST": host.name, "DATABASE_URL": host.url}
+        own = self._settings | {"HOST": host.name, "DATABASE_URL": host.url}
         env = {name: value for name, value in os.environ.items() if not name.startswith("TICK_")}
-        env |= {f"TICK_{name}": value for name, value in own.items()} | {"PYTHONPATH": str(_ROOT)}
+        env |= {f"TICK_{name}": str(value) for name, value in own.items()}
+        env |= {"CAMPAIGN_URL": host.url, "CAMPAIGN_PERIOD": str(PERIOD)}
         extra, host.next_tick = host.next_tick, {}
+        path = [*self._path, Path(__file__).with_name("wrong_clock")] if "FAKETIME" in extra else self._path
         process = subprocess.Popen(
-            [sys.executable, "-m", *self._module, "run", *options],
+            [sys.executable, "-m", "tests.faults.campaign.short_minutes", "run", *options],
             cwd=self.folder,
-            env=env | extra | {"TICK_CONFIG": str(self.folder / "tick.toml")},
+            env=env | extra | {"PYTHONPATH": os.pathsep.join(map(str, path))},
             stdin=subprocess.DEVNULL,
             stdout=self._log,
             stderr=self._log,
             start_new_session=True,
         )
-        self.ticks.append(Running(host, process))
+        self._processes.append(process)
         return process
 
     def retire(self):
@@ -101,24 +121,37 @@ class Fleet(contextlib.ExitStack):
         log = (self.folder / "ticks.log").read_text(errors="replace")
         found = re.findall(r"^Traceback.*\n(?: .*\n)*.*", log, re.MULTILINE)
         usual = (0, 1, 3, -signal.SIGKILL, -signal.SIGTERM)
-        codes = [tick.process.returncode for tick in self.ticks]
+        codes = [process.returncode for process in self._processes]
+        codes += map(int, re.findall(r"the newest tick exited with (\d+)", log))
         return found + [f"a tick exited with {code}" for code in codes if code not in usual]
 
     def _keep_ticking(self):
         while not self._retired.wait(0.05):
-            busy = {tick.host.name for tick in self.awake()}
+            for process in self._processes:
+                process.poll()
+            self._ticks = [tick for tick in self._ticks if alive(tick.pid)]
             for host in self.hosts:
-                if host.name not in busy:
-                    self.start(host)
+                self._ticks = self._ticks + [Running(host, pid) for pid in self._new_ticks(host)]
+
+    def _new_ticks(self, host):
+        """Unlike cron, this also starts one at once when the last has died or is frozen."""
+        if "--forever" in HOSTS[host.name]:
+            host.watchdog = host.watchdog or self.start(host, *HOSTS[host.name])
+            return set(filter(alive, children(host.watchdog.pid))) - {tick.pid for tick in self._ticks}
+        recent = [tick for tick in self.awake() if tick.host is host and time.monotonic() - tick.began < PERIOD]
+        return [] if recent else [self.start(host, *HOSTS[host.name]).pid]
 
     def _stop_cron(self, number):
         self._retired.set()
         if self._cron.is_alive():
             self._cron.join()
-        for tick in self.ticks:
-            tick.process.send_signal(number)
-        for tick in self.ticks:
-            tick.process.wait(60)
+        for process in self._processes:
+            process.send_signal(number)
+        for process in self._processes:
+            process.wait(90)
 
     def _kill_all(self):
         self._stop_cron(signal.SIGKILL)
+        for pid in evidence.processes_in(self.folder):  # a watchdog's ticks outlive it
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)

@@ -17,12 +17,14 @@ class Proxy:
 
     `delay`, which may be changed at any time, is the number of seconds added to each round trip.
     With `delay_only` set, only requests that hold those bytes are delayed.
+    `on_request` sees each request before it is passed on, and may hold it back by not returning.
     `last_words` sees each reply. If it returns bytes, they are sent instead, and the connection ends.
     """
 
     def __init__(self, server, delay=0.0):
         self.delay = delay
         self.delay_only = b""
+        self.on_request = lambda request: None
         self.last_words = lambda reply: None
         self._target = (HOST, server.port)
         self._listener = socket.create_server((HOST, 0))
@@ -89,6 +91,8 @@ class Proxy:
     def _pump(self, source, sink, requests):
         with contextlib.suppress(OSError):
             while data := source.recv(1 << 18):
+                if requests:
+                    self.on_request(data)
                 if requests and self.delay and self.delay_only in data:
                     time.sleep(self.delay)
                 self._flowing.wait()
