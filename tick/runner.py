@@ -4,7 +4,7 @@ Most ticks find nothing to do, so the engine is imported only once there is work
 """
 
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from typing import TYPE_CHECKING, Any, Protocol
 
 from tick.engine.leftovers import note_leftovers
@@ -15,11 +15,13 @@ from tick.errors import Busy
 from tick.maintenance import notify, prune
 from tick.model import Report, Run, Synced, Task
 from tick.store import idle_check
+from tick.store.idle_check import Survey
 from tick.tasks import reconcile
 from tick.tasks.context import Context
 
 if TYPE_CHECKING:
     from tick.engine.held_claims import HeldClaims
+    from tick.engine.worker_pool import WorkerPool
 
 
 class Work(Protocol):
@@ -39,19 +41,19 @@ def run_tick(
     once: bool = False,
     on_progress: Callable[[Report], object] | None = None,
 ) -> Report:
-    with closing(Reporter(context)) as reporter, Shutdown(context) as shutdown:
-        checked_in = reconcile.check_in_and_sync(context, trigger)
-        staying = staying_for(context.settings, checked_in.host.last_tick_at, once=once, inline=context.inline)
+    with closing(Reporter(context)) as reporter, Shutdown(context) as shutdown, ExitStack() as processes:
         survey = idle_check.survey(context.db)
-        reporter.report.paused = survey.paused
+        pool = _start_workers(context, reporter, survey, processes) if survey.lanes_due_by(survey.now) else None
+        checked_in = reconcile.check_in_and_sync(context, trigger)
+        survey = idle_check.survey(context.db) if checked_in.synced else survey
+        staying = staying_for(context.settings, checked_in.host.last_tick_at, once=once, inline=context.inline)
+        if not pool and (
+            checked_in.suppliers or has_work(survey, staying) or reconcile.needs_preparing(context, survey)
+        ):
+            pool = _start_workers(context, reporter, survey, processes)
+
         alert = notify.alerter(context, reporter.problem)
-
-        pool = None
-        if checked_in.suppliers or has_work(survey, staying) or reconcile.needs_preparing(context, survey):
-            from tick.engine.worker_pool import WorkerPool
-
-            pool = WorkerPool(context, reporter)
-            pool.start_early(survey)  # a worker imports the app while this process imports the rest of the engine
+        reporter.report.paused = survey.paused
         reporter.start_observers()
         reporter.tick_started(trigger)
         reporter.synced(checked_in.synced)
@@ -74,6 +76,15 @@ def run_tick(
             notify.beat(context, reporter.report, reporter.problem)
         reporter.tick_stopped()
     return reporter.report
+
+
+def _start_workers(context: Context, reporter: Reporter, survey: Survey, processes: ExitStack) -> "WorkerPool":
+    """The sooner this is called the better: a worker imports the app while this process imports the engine."""
+    from tick.engine.worker_pool import WorkerPool
+
+    pool = processes.enter_context(closing(WorkerPool(context, reporter)))
+    pool.start_early(survey)
+    return pool
 
 
 def _loop(work: Work, held: "HeldClaims", shutdown: Shutdown, watchers: list[Callable[[Report], object]]) -> None:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 from tick.config.options import dump_json
@@ -102,9 +102,17 @@ def _plain_arguments(params: str | None) -> Mapping[str, Any]:
 
 
 def _typed_arguments(action: Action) -> Callable[[str | None], Mapping[str, Any]]:
-    @cache
-    def without_any() -> Mapping[str, Any]:
-        action.check(None, stored=True)
+    code = getattr(action.function, "__code__", None)
+    # Reading a signature takes longer than a quick run, and a function that names no parameter needs none.
+    needs_none = code and not (code.co_argcount or code.co_kwonlyargcount or hasattr(action.function, "__wrapped__"))
+
+    def arguments(params: str | None) -> Mapping[str, Any]:
+        nonlocal needs_none
+        if params and params != "{}":
+            return action.arguments(params)
+        if not needs_none:
+            action.check(None, stored=True)
+            needs_none = True
         return {}
 
-    return lambda params: action.arguments(params) if params and params != "{}" else without_any()
+    return arguments

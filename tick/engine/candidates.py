@@ -3,13 +3,15 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
+from itertools import takewhile
+from operator import attrgetter
 from typing import NamedTuple
 
 from tick.config import options
 from tick.engine.batches import Kind, Needs
 from tick.engine.timings import Timings, function_name
 from tick.errors import Invalid
-from tick.model import Values
+from tick.model import Task, Values
 from tick.registry import BUILT_IN
 from tick.schedule import rates
 from tick.store import due
@@ -27,6 +29,8 @@ MOST_PASSED_OVER = 2000
 
 _MOST_CACHED = 20_000
 _SLOW_SCAN = 0.01
+_LARGE_CLAIM = 500
+_POSITION_LASTS = 1.0
 
 
 @dataclass
@@ -57,6 +61,14 @@ class _Bookmark(NamedTuple):
     expires: float
 
 
+class _Position(NamedTuple):
+    """How far a lane's backlog has been claimed. Reading on from there saves a walk over the rows that are gone."""
+
+    time: datetime
+    id: int
+    expires: float  # rows before it may come free again, so the lane is read from its head now and then
+
+
 class Candidates:
     def __init__(self, context: Context, timings: Timings) -> None:
         self._context, self._timings = context, timings
@@ -66,6 +78,8 @@ class Candidates:
         self._values: dict[tuple[str, str | None, str | None], Values | None] = {}
         self._needs: dict[tuple[object, ...], Needs | None] = {}
         self._bookmarks: dict[int, _Bookmark] = {}
+        self._positions: dict[int, _Position] = {}
+        self._last_read: dict[int, list[Candidate]] = {}
 
     def pass_over(self, action: str, task_id: int) -> None:
         """Leaves a task to other ticks."""
@@ -87,12 +101,30 @@ class Candidates:
     def read(self, lanes: Sequence[int], now: datetime, blocked: Blocked, limit: int) -> tuple[list[Offer], bool]:
         """The first due tasks, and whether more may follow them."""
         self._needs.clear()  # their timings have moved on
+        self._positions = {lane: each for lane, each in self._positions.items() if clock() < each.expires}
         queries = [self._query(lane, now, blocked) for lane in lanes]
         found = due.candidates(self._context.db, queries, now, limit) if queries else {}
         offers = []
         for lane, candidates in found.items():
             offers += self.offers(candidates, recurring=lane in RECURRING_LANES)
-        return offers, sum(map(len, found.values())) == limit
+        self._last_read = {} if blocked.actions or blocked.groups else found
+        full, resumed = sum(map(len, found.values())) == limit, bool(self._positions)
+        if not full:
+            self._positions.clear()
+        return offers, full or resumed
+
+    def note_claimed(self, won: Mapping[int, Task]) -> None:
+        """Takes in which of the last candidates were claimed."""
+        for lane, candidates in self._last_read.items():
+            leading = list(takewhile(won.__contains__, map(attrgetter("id"), candidates)))
+            if len(leading) >= _LARGE_CLAIM and (last := won[leading[-1]]).next_run_at:
+                expires = self._positions[lane].expires if lane in self._positions else clock() + _POSITION_LASTS
+                self._positions[lane] = _Position(last.next_run_at, last.id, expires)
+
+    @property
+    def draining(self) -> dict[int, datetime]:
+        """The lanes that are in the middle of a backlog, each with a time at which a task is due there."""
+        return {lane: position.time for lane, position in self._positions.items()}
 
     def needs(self) -> list[Needs]:
         """Those of all that was offered since the last read."""
@@ -101,7 +133,8 @@ class Candidates:
     def _query(self, lane: int, now: datetime, blocked: Blocked) -> LaneQuery:
         wanted = self.filter_without(blocked, recurring=lane in RECURRING_LANES)
         if not (blocked.actions or blocked.groups):
-            return LaneQuery(lane, wanted)
+            position = self._positions.get(lane)
+            return LaneQuery(lane, wanted, position and (position.time, position.id))
         mark = self._bookmarks.get(lane)
         if not (mark and clock() < mark.expires and mark.actions <= blocked.actions and mark.groups <= blocked.groups):
             began = clock()
@@ -112,7 +145,7 @@ class Candidates:
             mark = self._bookmarks[lane] = _Bookmark(
                 frozenset(blocked.actions), frozenset(blocked.groups), time, expires
             )
-        return LaneQuery(lane, wanted, mark.time)
+        return LaneQuery(lane, wanted, (mark.time, 0))
 
     def offers(self, candidates: Iterable[Candidate], *, recurring: bool, alone: bool = False) -> list[Offer]:
         offers: list[Offer] = []

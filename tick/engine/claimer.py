@@ -92,11 +92,13 @@ class Claimer:
         plan = batches.plan(offers, places)
 
         planned = [id for batch in plan.batches for id in batch.ids]
-        won = self._claim(plan, limits, now, epoch) if planned else set()
-        blocked.ids.update(set(planned) - won if len(won) < len(planned) else ())
+        won = self._claim(plan, limits, now, epoch) if planned else {}
+        self.candidates.note_claimed(won)
+        blocked.ids.update(set(planned) - won.keys() if len(won) < len(planned) else ())
         used_up = more and not (plan.waiting or plan.blocked)
         if planned:
-            self._batch_size = max(len(batch.ids) for batch in plan.batches) * (8 if used_up else 1)
+            largest = max(len(batch.ids) for batch in plan.batches)
+            self._batch_size = batches.MOST_IN_BATCH if used_up else largest
         self._note(plan, places, limits, left)
         left.claimed += len(won)
         workers_left = places.for_recurring if offers and offers[-1][2].kind.recurring else places.for_one_offs
@@ -150,13 +152,13 @@ class Claimer:
             )
         return offers
 
-    def _claim(self, plan: Plan, limits: Limits, now: datetime, epoch: datetime) -> set[int]:
+    def _claim(self, plan: Plan, limits: Limits, now: datetime, epoch: datetime) -> dict[int, Task]:
         """Returns the tasks that were won."""
         locks = limits.choose_locks(plan.batches)
         by_owner: dict[Owner, list[PlannedBatch]] = defaultdict(list)
         for batch in limits.take_starts(plan.batches):
             by_owner[self._held.leases.owner(batch.kind.lease)].append(batch)
-        all_won: set[int] = set()
+        all_won: dict[int, Task] = {}
         for owner, planned in by_owner.items():
             acquired = self._held.acquire(owner, [locks[batch] for batch in planned if batch in locks])
             planned = [batch for batch in planned if batch not in locks or locks[batch] in acquired]

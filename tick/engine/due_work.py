@@ -143,7 +143,7 @@ class DueWork:
             if self._staying.stay == Stay.FOR_NEW_WORK and age < _SURVEY_WHILE_POLLING:
                 self._survey = self._survey._replace(lanes=idle_check.heads(db))
                 return self._survey, False
-        self._survey, self._surveyed = idle_check.survey(db), clock()
+        self._survey, self._surveyed = idle_check.survey(db, self._claimer.candidates.draining), clock()
         self._epoch = self._survey.now - timedelta(seconds=self._surveyed)
         self._reporter.report.paused = self._survey.paused
         self._host.refresh()

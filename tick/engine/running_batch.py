@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
+from operator import attrgetter
 from typing import NamedTuple
 
 from tick.engine.batches import PlannedBatch
@@ -37,7 +38,7 @@ class RunningBatch:
             trigger=first.by_hand or self.owner.trigger,
             token=self.owner.token,
             claim=first.claim,
-            timed=any(spec.timeout for _, spec, _ in self.claims.values()),
+            timed=any(map(attrgetter("spec.timeout"), self.claims.values())),
             slow_after=self.plan.slow_after,
             queue=kind.shared and (self.lock or kind.shared),
             width=self.plan.width,
@@ -64,11 +65,12 @@ class RunningBatch:
         """Ends the claims of these results. Every run goes through this loop, so it makes few calls."""
         endings: list[Ending] = []
         unusual = []
-        epoch, claims, recurring = self._epoch, self.claims, self.plan.kind.recurring
+        zero, claims, recurring = self._epoch.timestamp(), self.claims, self.plan.kind.recurring
+        from_timestamp = datetime.fromtimestamp
         durations: dict[str, list[float]] = defaultdict(list)
         sizes: dict[str, int] = defaultdict(int)
         for id, status, started, duration, error, value, later, final, _, output, progress in results:
-            claim, began = claims.pop(id), epoch + timedelta(0, started)
+            claim, began = claims.pop(id), from_timestamp(zero + started, UTC)
             if status != "ok":
                 unusual.append(len(endings))
             outcome = quick(Outcome, (status, began, duration, error, output, value, later, final, progress, 0))

@@ -46,6 +46,7 @@ class WorkerPool:
         self._workers: dict[int, _Worker] = {}
         self._batches: dict[int, _Batch] = {}
         self._wasted = 0
+        self._closed = False
         self.changes = 0  # rises whenever a worker comes, goes or becomes free
         self.listened = 0.0  # the seconds spent waiting for news
         self.trouble: str | None = None  # why no more workers can be started
@@ -114,6 +115,9 @@ class WorkerPool:
 
     def close(self) -> None:
         """Returns once every process is gone."""
+        if self._closed:
+            return
+        self._closed = True
         self.retire_idle()
         self._hear([news for news in self.link.close() if isinstance(news, WorkerNews) and news.trouble])
 

@@ -42,7 +42,7 @@ class ClaimFilter:
 class LaneQuery(NamedTuple):
     lane: int
     filter: ClaimFilter
-    since: datetime | None = None  # rows that were due earlier are known to fail the filter
+    after: tuple[datetime, int] | None = None  # the rows up to this time and id are known to be of no use
 
 
 def _passing(tx: Tx, wanted: ClaimFilter) -> list[sa.ColumnElement[bool]]:
@@ -79,9 +79,11 @@ def _due(tx: Tx, lane: int, now: datetime, wanted: ClaimFilter, *more: sa.Column
 def candidates(tx: Tx, queries: Sequence[LaneQuery], now: datetime, limit: int) -> dict[int, list[Candidate]]:
     """The first due tasks of each lane in turn, `limit` in all."""
     found = {}
-    for lane, wanted, since in queries:
+    for lane, wanted, after in queries:
         query = _due(tx, lane, now, wanted).limit(limit)
-        found[lane] = tx.records(Candidate, query.where(task.c.next_run_at >= since) if since else query)
+        if after:
+            query = query.where(tx.dialect.later_than((task.c.next_run_at, task.c.id), after))
+        found[lane] = tx.records(Candidate, query)
         if not (limit := limit - len(found[lane])):
             break
     return found

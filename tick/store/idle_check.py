@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 from tick.store.database import Tx, plain_reading
 from tick.store.lanes import Lane
 
+_BEYOND_ALL_LANES = 2**31 - 1
+
 
 class Survey(NamedTuple):
     now: datetime
@@ -34,7 +36,7 @@ def read_meta(tx: Tx) -> dict[str, str]:
 
 
 @plain_reading
-def survey(tx: Tx) -> Survey:
+def survey(tx: Tx, known: Mapping[int, datetime] | None = None) -> Survey:
     """What a tick needs to see whether it has work. It takes no locks, so all of it may change at once."""
     now = tx.now()
     no_lease = "NOT EXISTS (SELECT 1 FROM tick_lease WHERE tick_lease.token = held.token)"
@@ -46,17 +48,22 @@ def survey(tx: Tx) -> Survey:
         f" ORDER BY started_at LIMIT 100000) held WHERE {no_lease})",
         now,
     )[0]
-    return Survey(now, bool(paused), bool(leftovers), heads(tx))
+    return Survey(now, bool(paused), bool(leftovers), heads(tx, known))
 
 
 @plain_reading
-def heads(tx: Tx) -> dict[int, datetime | None]:
-    """Hops from lane to lane, so that its cost does not grow with the number of tasks."""
-    index = tx.dialect.force_index("tick_task_due")
-    query = f"SELECT lane, next_run_at FROM tick_task{index} WHERE lane > ? ORDER BY lane, next_run_at LIMIT 1"
+def heads(tx: Tx, known: Mapping[int, datetime] | None = None) -> dict[int, datetime | None]:
+    """Hops from lane to lane, so that its cost does not grow with the number of tasks. It hops over `known` ones."""
+    known, index = known or {}, tx.dialect.force_index("tick_task_due")
+    query = (
+        f"SELECT lane, next_run_at FROM tick_task{index} WHERE lane > ? AND lane < ? ORDER BY lane, next_run_at LIMIT 1"
+    )
     lanes: dict[int, datetime | None] = {}
-    while head := tx.sql(query, max(lanes, default=0)):
-        lanes[head[0][0]] = tx.time(head[0][1])
+    for bound in (*sorted(known), _BEYOND_ALL_LANES):
+        while head := tx.sql(query, max(lanes, default=0), bound):
+            lanes[head[0][0]] = tx.time(head[0][1])
+        if bound in known:
+            lanes[bound] = known[bound]
     return lanes
 
 

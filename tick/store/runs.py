@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from datetime import datetime
 from functools import lru_cache
-from operator import attrgetter, itemgetter
+from operator import attrgetter
 
 import sqlalchemy as sa
 
@@ -15,7 +15,6 @@ from tick.store.tables import run
 
 _RUNNING = run.c.status == Status.RUNNING.value
 RUN_COLUMNS = [run.c[name] for name in Run._fields]
-_WITHOUT_ID = itemgetter(slice(1, None))
 
 
 def of(owner: Owner, claim: Claim, outcome: Outcome, passed: int = 0, retry_at: datetime | None = None) -> Run:
@@ -48,12 +47,13 @@ def _kept(text: str | None, priority: int, hosts: str | None, user: str | None, 
 
 def _running_ids(tx: Tx, rows: Sequence[Run]) -> dict[tuple[int | None, int | None], int]:
     query = sa.select(run.c.task_id, run.c.claim, run.c.id)
-    found = tx.rows(query.where(_RUNNING, tx.among(run.c.claim, {row.claim for row in rows})))
+    found = tx.rows(query.where(_RUNNING, tx.among(run.c.claim, set(map(attrgetter("claim"), rows)))))
     return {(task_id, claim): id for task_id, claim, id in found}
 
 
 def _insert(tx: Tx, rows: Sequence[Run]) -> None:
-    bulk.insert(tx, run, Run._fields[1:], list(map(_WITHOUT_ID, rows)), ignore=tx.dialect.has_claim_key)
+    """New runs have no id, so that column is left to the database."""
+    bulk.insert(tx, run, Run._fields, rows, ignore=tx.dialect.has_claim_key)
 
 
 def _write(tx: Tx, rows: Sequence[Run], changing: Sequence[str]) -> None:

@@ -31,12 +31,11 @@ class Channel:
         os.set_blocking(self.reader, False)
         os.set_blocking(self.writer, False)
 
-    def send(self, *messages: Any) -> None:
+    def send(self, message: Any) -> None:
         """Any thread may call this."""
+        body = marshal.dumps(message)
         with self._sending:
-            for message in messages:
-                body = marshal.dumps(message)
-                self.unsent += len(body).to_bytes(4) + body
+            self.unsent += len(body).to_bytes(4) + body
             self.flush()
 
     def flush(self) -> None:

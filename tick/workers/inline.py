@@ -8,7 +8,7 @@ from tick.registry import Registry
 from tick.store.database import Database
 from tick.workers.capture import clip
 from tick.workers.current import Surroundings
-from tick.workers.messages import BatchNews, Job, Message, Order, WorkerNews
+from tick.workers.messages import BatchNews, Job, Message, Order, Result, WorkerNews
 from tick.workers.perform import Calls, Performer
 
 
@@ -31,7 +31,7 @@ class InlineLink:
         results = []
         for job in map(Job._make, jobs):
             with redirect_stdout(io.StringIO()) as printed, redirect_stderr(printed):
-                result = self._performer.perform(job, order)
+                result = Result(*self._performer.perform(job, order))
             output = clip(printed.getvalue(), self._output_limit) or None
             results.append(result._replace(output=output, progress=self._progress.pop(job.task_id, None)))
         self._news.append(BatchNews(batch, results, [], []))

@@ -16,21 +16,18 @@ MOST_GROWTH = 200 * 1024 * 1024
 _SIGNALS = sorted(int(number) for number in signal.Signals if number not in (signal.SIGKILL, signal.SIGSTOP))
 _CPU_TIMERS = (signal.ITIMER_VIRTUAL, signal.ITIMER_PROF)
 _LIMITS = sorted({getattr(resource, name) for name in dir(resource) if name.startswith("RLIMIT_")})
-_INSPECT_EVERY = 0.005
-_flush_c_streams = ctypes.CDLL(None).fflush
+_INSPECT_EVERY = 0.001
+_flush_c_streams = ctypes.PyDLL(None).fflush
 
 
 def _peak_memory() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
-def _standing() -> tuple[int, int]:
-    """A process cannot take back a change of user or a lower priority."""
-    return os.geteuid(), os.getpriority(os.PRIO_PROCESS, 0)
-
-
 def _limits() -> tuple[object, ...]:
-    return os.getegid(), *map(resource.getrlimit, _LIMITS), *(any(signal.getitimer(each)) for each in _CPU_TIMERS)
+    """A process cannot take back a change of user, a lower priority or a lower limit."""
+    standing = os.geteuid(), os.getegid(), os.getpriority(os.PRIO_PROCESS, 0)
+    return standing, *map(resource.getrlimit, _LIMITS), *(any(signal.getitimer(each)) for each in _CPU_TIMERS)
 
 
 class Baseline:
@@ -47,7 +44,7 @@ class Baseline:
         self._encoded_environ = dict(os.environ._data)  # type: ignore[attr-defined]  # quick to compare
         self._umask = os.umask(0o077)
         os.umask(self._umask)
-        self._standing, self._limits = _standing(), _limits()
+        self._limits = _limits()
         self._memory, self._modules = _peak_memory(), len(sys.modules)
         self._inspect_at = 0.0
 
@@ -78,7 +75,7 @@ class Baseline:
             os.dup2(self._output, 2)
         except (AttributeError, OSError, ValueError):  # the run has closed or detached one of them
             return False
-        return _standing() == self._standing and (clock() < self._inspect_at or self.is_sound())
+        return clock() < self._inspect_at or self.is_sound()
 
     def _restore_handlers(self) -> None:
         for number, handler in zip(_SIGNALS, self._handlers, strict=True):

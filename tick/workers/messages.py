@@ -71,6 +71,9 @@ class Result(NamedTuple):
     progress: str | None = None
 
 
+STATUS = Result._fields.index("status")
+
+
 class Running(NamedTuple):
     """A job that is taking long enough to be shown in history."""
 

@@ -1,18 +1,17 @@
 """Runs one job in this process, and turns whatever happens into a result."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import AsyncExitStack, ExitStack, nullcontext
+from contextlib import AsyncExitStack, ExitStack
 from inspect import isawaitable
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from tick.errors import Fail, Invalid, Later, RunFailed, Skip, Unfit
-from tick.model import quick
 from tick.registry import Condition
 from tick.schedule.durations import parse_duration
 from tick.workers import results, sentry
 from tick.workers.capture import clip
 from tick.workers.current import Current, Surroundings, only_run, run_of_context
-from tick.workers.messages import TERMINATED, UNFIT, Job, Order, Result, clock
+from tick.workers.messages import TERMINATED, UNFIT, Job, Message, Order, Result, clock
 from tick.workers.results import ERROR_LIMIT, Stopped
 
 if TYPE_CHECKING:
@@ -89,8 +88,8 @@ class Performer:
             self._sentry = self._use_sentry and sentry.active_sdk()
             self._on_started()
 
-    def perform(self, job: Job, order: Order) -> Result:
-        """Runs a job that has the worker to itself."""
+    def perform(self, job: Job, order: Order) -> Message:
+        """Runs a job that has the worker to itself, and returns the fields of its `Result`."""
         run = only_run[0] = Current(job, order, self._around)
         try:
             self._attempt(run, job, order).send(None)
@@ -100,14 +99,14 @@ class Performer:
             only_run[0] = None
         raise AssertionError("a run that has its worker to itself never suspends")
 
-    async def perform_shared(self, job: Job, order: Order, write: Callable[[str], object]) -> Result:
+    async def perform_shared(self, job: Job, order: Order, write: Callable[[str], object]) -> Message:
         """Runs a job beside others, in an asyncio task of its own. `write` takes its output."""
         run = Current(job, order, self._around)
         run._write = write
         run_of_context.set(run)
         return await self._attempt(run, job, order)
 
-    async def _attempt(self, run: Current, job: Job, order: Order) -> Result:
+    async def _attempt(self, run: Current, job: Job, order: Order) -> Message:
         started = clock()
         try:
             if order.supplier:
@@ -116,29 +115,31 @@ class Performer:
                 call = self._found.get(job.action) or self._found.setdefault(job.action, self._calls.find(job.action))
             arguments = call.arguments(job.params)
         except Unfit as unfit:
-            return Result(job.task_id, UNFIT, started, 0.0, clip(str(unfit), ERROR_LIMIT))
+            return tuple(Result(job.task_id, UNFIT, started, 0.0, clip(str(unfit), ERROR_LIMIT)))
         except BaseException as error:
-            return self._failure(run, RunFailed(str(error)) if isinstance(error, Invalid) else error, started, None)
-        sdk = self._sentry if call.hooked else None
-        with sentry.scope_of(sdk, job) if sdk else _NOTHING:
+            return tuple(
+                self._failure(run, RunFailed(str(error)) if isinstance(error, Invalid) else error, started, None)
+            )
+        scope = self._sentry and call.hooked and sentry.enter_scope(self._sentry, job)
+        try:
             try:
-                try:
-                    if call.when or job.when or (call.hooked and (self._start_hooks or self._registry.run_hooks)):
-                        value = await self._call_guarded(run, call, arguments)
-                    elif (value := call.function(**arguments)) is not None or order.supplier:
-                        value = call.encode(await self._finish(run, value))
-                except Later as request:
-                    reason = clip(str(request), ERROR_LIMIT) or "asked to run again later"
-                    delay = parse_duration(request.delay)
-                    return Result(job.task_id, "skipped", started, clock() - started, reason, later=delay)
-                finally:
-                    if run._subtasks:
-                        await self._cancel_subtasks(run)
-            except BaseException as error:
-                return self._failure(run, error, started, sdk or (call.hooked and self._sentry))
-        return quick(
-            Result, (job.task_id, "ok", started, clock() - started, None, value, None, False, False, None, None)
-        )
+                if call.when or job.when or (call.hooked and (self._start_hooks or self._registry.run_hooks)):
+                    value = await self._call_guarded(run, call, arguments)
+                elif (value := call.function(**arguments)) is not None or order.supplier:
+                    value = call.encode(await self._finish(run, value))
+            except Later as request:
+                reason = clip(str(request), ERROR_LIMIT) or "asked to run again later"
+                delay = parse_duration(request.delay)
+                return tuple(Result(job.task_id, "skipped", started, clock() - started, reason, later=delay))
+            finally:
+                if run._subtasks:
+                    await self._cancel_subtasks(run)
+        except BaseException as error:
+            return tuple(self._failure(run, error, started, call.hooked and self._sentry))
+        finally:
+            if scope:
+                scope.close()
+        return job.task_id, "ok", started, clock() - started, None, value, None, False, False, None, None
 
     def failure(self, job: Job, order: Order, error: BaseException) -> Result:
         """The result of a job that could not start, because a start hook raised."""
@@ -211,9 +212,6 @@ class Performer:
     def close(self) -> None:
         if self._loop:
             self._loop.close()
-
-
-_NOTHING = nullcontext()
 
 
 async def _call_inside(managers: list[Any], call: Call, arguments: Mapping[str, Any]) -> Any:

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from tick.workers.messages import Job
@@ -13,13 +13,13 @@ def active_sdk() -> Any:
     return sdk if sdk and sdk.get_client().is_active() else None
 
 
-@contextmanager
-def scope_of(sdk: Any, job: Job) -> Iterator[None]:
-    """Tags whatever is sent during a run, and keeps the run's own tags and breadcrumbs from the next."""
-    with sdk.isolation_scope() as scope:
-        scope.set_tags({"task": job.task, "action": job.action, "attempt": job.attempt})
-        scope.set_transaction_name(job.action)
-        yield
+def enter_scope(sdk: Any, job: Job) -> ExitStack:
+    """Until it is closed, tags whatever is sent, and keeps the run's own tags and breadcrumbs from the next."""
+    stack = ExitStack()
+    scope = stack.enter_context(sdk.isolation_scope())
+    scope.set_tags({"task": job.task, "action": job.action, "attempt": job.attempt})
+    scope.set_transaction_name(job.action)
+    return stack
 
 
 @contextmanager

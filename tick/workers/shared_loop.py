@@ -8,7 +8,7 @@ from functools import partial
 from tick.model import quick
 from tick.workers.channel import Channel
 from tick.workers.current import run_of_context
-from tick.workers.messages import Job, Message, Order, Result
+from tick.workers.messages import Job, Message, Order
 from tick.workers.perform import Performer
 from tick.workers.results import Stopped
 
@@ -29,7 +29,8 @@ class SharedLoop:
             self._performer.start()
         except Exception as error:
             _, order, jobs = messages.pop(0) or ()
-            self._channel.send(*(tuple(self._performer.failure(Job(*job), Order(*order), error)) for job in jobs))
+            self._results = [tuple(self._performer.failure(Job(*job), Order(*order), error)) for job in jobs]
+            self._send_results()
             return True
         before = signal.signal(signal.SIGTERM, self._on_term)
         self._loop.add_reader(self._channel.reader, lambda: self._obey(self._channel.receive()))
@@ -82,16 +83,16 @@ class SharedLoop:
             self._tasks[job.task_id] = asyncio.Task(self._run(job, order), loop=self._loop)
 
     async def _run(self, job: Job, order: Order) -> None:
-        self._ended(await self._performer.perform_shared(job, order, partial(self._write, job.task_id)))
+        self._ended(job.task_id, await self._performer.perform_shared(job, order, partial(self._write, job.task_id)))
 
     def _write(self, task_id: int, text: str) -> None:
         self._channel.send(("output", task_id, text.encode(errors="backslashreplace")))
 
-    def _ended(self, result: Result) -> None:
-        del self._tasks[result.task_id]
+    def _ended(self, task_id: int, result: Message) -> None:
+        del self._tasks[task_id]
         if not self._results:
             self._loop.call_soon(self._after_results)
-        self._results.append(tuple(result))
+        self._results.append(result)
 
     def _after_results(self) -> None:
         if self._tasks:
@@ -102,4 +103,6 @@ class SharedLoop:
 
     def _send_results(self) -> None:
         results, self._results = self._results, []
-        self._channel.send(*[("leaving", 0, None)] * self._leaving, *results)
+        if self._leaving:
+            self._channel.send(("leaving", 0, None))
+        self._channel.send(("results", 0, results))

@@ -104,10 +104,11 @@ class SharedRuns:
         if self._output.capture.size and (text := self._output.take_unfinished()) and len(self._runs) == 1:
             self._hear_of_run(next(iter(self._runs.values())), "output", text.encode())
         for message in messages:
-            if type(message[0]) is int:
-                run = self._runs.pop(message[0])
-                self._queues[run.source.order.queue].running -= 1
-                self._hear_result(run, message, stop)
+            if message[0] == "results":
+                for result in message[2]:
+                    run = self._runs.pop(result[0])
+                    self._queues[run.source.order.queue].running -= 1
+                    self._hear_result(run, result, stop)
             # A loop that a signal has unblocked takes note of old cancels, which no longer says anything.
             elif message[1] in self._runs and not (stop and message[0] == "cancelling"):
                 self._hear_of_run(self._runs[message[1]], message[0], message[2])

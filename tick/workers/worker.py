@@ -16,11 +16,13 @@ from tick.workers import process_groups, results, streams
 from tick.workers.channel import Channel
 from tick.workers.current import Surroundings
 from tick.workers.isolation import Baseline
-from tick.workers.messages import TERMINATED, Job, Message, Order
+from tick.workers.messages import STATUS, TERMINATED, Job, Message, Order
 from tick.workers.perform import Calls, Performer
 from tick.workers.results import Stopped
 
 LoadApp = Callable[[], tuple[Registry, Database, Calls]]
+
+_forked = False
 
 
 class Pipes(NamedTuple):
@@ -54,8 +56,14 @@ def _detach_from_guardian(pipes: Pipes) -> None:
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, _stop)
-    os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))  # for multiprocessing
+    os.register_at_fork(after_in_child=_in_child_of_task)
     streams.redirect(pipes.output)
+
+
+def _in_child_of_task() -> None:
+    global _forked
+    _forked = True
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # so that multiprocessing can terminate it
 
 
 def _stop(number: int, _: object) -> None:
@@ -65,7 +73,7 @@ def _stop(number: int, _: object) -> None:
 
 class _Worker:
     def __init__(self, pipes: Pipes, registry: Registry, db: Database, calls: Calls) -> None:
-        self._pipes, self._channel, self._pid = pipes, pipes.channel, os.getpid()
+        self._pipes, self._channel = pipes, pipes.channel
         modules = (getattr(action.function, "__module__", None) for action in registry.actions.values())
         streams.show_own_info({module.partition(".")[0] for module in set(modules) if module})
         self._baseline = self._new_baseline()
@@ -117,20 +125,21 @@ class _Worker:
 
     def _run_in_turn(self, order: Order, jobs: list[Message]) -> bool:
         channel, (_, output, tickets, _, boundary) = self._channel, self._pipes
-        perform = self._performer.perform
+        performer = self._performer
         for job in jobs:
             try:
                 os.read(tickets, 1)
             except BlockingIOError:
                 break
-            result = perform(quick(Job, job), order)
-            if os.getpid() != self._pid:  # the task forked, and this is its child
+            result = performer.perform(quick(Job, job), order)
+            if _forked:  # the task forked, and this is its child
                 os._exit(0)
-            usable = self._clean_up()
+            usable = self._baseline.restore() and not performer.has_strays
             os.write(output, boundary)
-            if result.status == TERMINATED or not usable:
-                channel.send(("leaving", 0, None), tuple(result))
+            if result[STATUS] == TERMINATED or not usable:
+                channel.send(("leaving", 0, None))
+                channel.send(result)
                 return False
-            channel.send(tuple(result))
+            channel.send(result)
         channel.send(("idle", 0, None))
         return True

@@ -165,6 +165,12 @@ class Dialect(ABC):
         """Follows a table's name, in a query for which MySQL or SQLite might choose the wrong one of two indexes."""
         return self.force_index(index)
 
+    def later_than(self, columns: Sequence["sa.Column[Any]"], values: Sequence[Any]) -> "sa.ColumnElement[bool]":
+        """The rows that sort after these values of two columns, in a form that lets an index start there."""
+        import sqlalchemy as sa
+
+        return sa.tuple_(*columns) > sa.tuple_(*(sa.literal(v, c.type) for c, v in zip(columns, values, strict=True)))
+
     def byte_length(self, column: "sa.ColumnElement[Any]") -> "sa.ColumnElement[int]":
         import sqlalchemy as sa
 

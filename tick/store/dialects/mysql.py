@@ -80,6 +80,12 @@ class MySQL(Dialect):
     def force_index(self, index: str) -> str:
         return f" FORCE INDEX ({index})"
 
+    def later_than(self, columns: Sequence["sa.Column[Any]"], values: Sequence[Any]) -> "sa.ColumnElement[bool]":
+        later: sa.ColumnElement[bool] = (columns[0] > values[0]) | (
+            (columns[0] == values[0]) & (columns[1] > values[1])
+        )
+        return later
+
     def among(self, column: "sa.ColumnElement[Any]", values: list[Any]) -> "sa.ColumnElement[bool]":
         """Never BETWEEN: InnoDB would also lock the row after the range. The driver writes a tuple as a list."""
         import sqlalchemy as sa
