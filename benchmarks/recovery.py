@@ -5,6 +5,7 @@ from functools import partial
 
 from benchmarks.harness import NotDone, expect
 from benchmarks.project import TICK, Project
+from tick.store.leases import grace
 
 LEASE = 2
 PATIENCE = 60
@@ -26,7 +27,7 @@ def _rate(bench, kind, count, kill):
         place.settle()
         if kill:
             _kill_a_tick(place, after=count // 4)
-            time.sleep(LEASE + 0.5)
+            _let_the_lease_end(project)
         left, seconds = place.count("tick_task"), 0
         if not left:
             raise NotDone("the tick had finished before it could be killed: raise --scale")
@@ -45,3 +46,12 @@ def _kill_a_tick(place, after):
         while place.tally() < after and process.poll() is None:
             time.sleep(0.005)
         process.kill()
+
+
+def _let_the_lease_end(project):
+    """A lease is over once it has expired, a tick has marked it, and its grace has passed. That tick runs nothing."""
+    project.tick("pause", "--all")
+    time.sleep(LEASE + 0.5)
+    project.tick("run", "--once")
+    time.sleep(grace(LEASE))
+    project.tick("resume", "--all")
