@@ -20,4 +20,4 @@ def imports_done() -> None:
     """What has been imported lives to the end: the garbage collector need never scan it again."""
     gc.freeze()
     gc.enable()
-    gc.set_threshold(100_000)  # late imports and batches make many objects, and hardly any cycles
+    gc.set_threshold(40_000)  # late imports and batches make many objects, and hardly any cycles

@@ -23,7 +23,7 @@ from tick.store.lanes import RECURRING_LANES, Lane
 from tick.tasks.placement import is_for
 from tick.workers.messages import clock
 
-MOST_HELD = 12_000
+MOST_HELD = 8000
 MOST_BYTES = 12 * 1024 * 1024
 """These bound the tick's memory, and how many tasks one crash can touch."""
 

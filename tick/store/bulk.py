@@ -86,7 +86,7 @@ def _update(
 
 def by_version(tx: Tx, tasks: Iterable[Task], read_as: sa.ColumnElement[int]) -> Iterator[sa.ColumnElement[bool]]:
     """Conditions that together match these tasks, each only while `read_as` still gives the version that it has."""
-    groups = defaultdict(list)
+    groups: dict[int, list[int]] = defaultdict(list)
     for version, run_of_tasks in groupby(tasks, attrgetter("version")):
         groups[version].extend(map(attrgetter("id"), run_of_tasks))
     for version, ids in groups.items():
