@@ -129,7 +129,7 @@ def through(action, **params):
         ("OnlyForTheTypeChecker", 1),
         (5, "not a type at all"),
     ],
-    ids=lambda value: ascii(value)[:30],
+    ids=lambda value: "none" if value is NOTHING else ascii(value)[:30],
 )
 def test_a_value_arrives_as_it_was_given(annotation, value):
     action = taking(annotation)

@@ -65,6 +65,10 @@ def test_one_offs_keep_to_their_share_of_workers_and_recurring_tasks_to_theirs()
     assert ids(plan(offers(needs(recurring=True), needs()), free)) == [[0]]
 
 
+def test_one_offs_that_fill_a_tick_do_not_shut_out_recurring_tasks():
+    assert ids(plan(offers(needs(recurring=True), needs()), places(workers=2, claims=0, size=0))) == [[0]]
+
+
 def test_async_functions_share_a_worker_and_only_quick_ones_are_claimed_ahead():
     slow, quick = needs("a", SLOW, 100, shared="a"), needs("b", 0.1, 100, shared="b")
     planned = plan(offers(*[slow] * 500, *[quick] * 500), places(workers=2, taken=Counter(a=40)))

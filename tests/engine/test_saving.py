@@ -94,6 +94,19 @@ def test_rows_that_someone_has_locked_hold_up_no_other(site, app):
     assert [run["status"] for run in site.runs()] == ["ok"] * 6
 
 
+@pytest.mark.databases("postgresql", "mariadb")
+@pytest.mark.parametrize("limit", [{"group": "g"}, {"rate": "10/s"}])
+def test_a_locked_row_does_not_use_up_its_groups_place_or_its_rate(site, app, limit):
+    site.write_app(GATED)
+    for name in ("locked", "b", "c"):
+        app.enqueue("job", name=name, on_lost="skip", **limit)
+    with site.database.engine.begin() as locker:
+        locker.execute(
+            sa.text("UPDATE tick_task SET description = 'x' WHERE id = :id"), {"id": site.task("locked")["id"]}
+        )
+        assert site.json("run")["counts"] == {"ok": 2}
+
+
 def test_a_time_that_sql_sets_during_a_run_stands(site, app):
     site.write_app(GATED)
     app.enqueue("job", {"gated": True}, name="once")

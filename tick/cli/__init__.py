@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 import sys
 from typing import NoReturn
 
@@ -9,6 +10,7 @@ from typing import NoReturn
 def main() -> NoReturn:
     """Runs 1,440 times a day, so it spares itself what it can: collecting during imports, and the final teardown."""
     gc.disable()
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])  # a caller's blocked signals would make a tick unstoppable
     from tick.cli import exits
 
     code = run_command(sys.argv[1:])

@@ -20,6 +20,7 @@ _CLAIM_SECONDS = 0.02
 """About what it costs to claim a task by itself."""
 
 _LEAST_SLOW = 0.05
+_RESERVED_CLAIMS = 1000
 
 
 class Kind(NamedTuple):
@@ -62,6 +63,10 @@ class Places:
     groups: dict[str, int] = field(default_factory=dict)  # free places
     starts: dict[str, int] = field(default_factory=dict)  # that each rate allows now
 
+    def has_reserve_for(self, needs: Needs) -> bool:
+        """Recurring tasks may overdraw `claims` and `size` a little, so that one-offs cannot shut them out."""
+        return needs.kind.recurring and self.claims > -_RESERVED_CLAIMS and self.size > -BATCH_BYTES
+
 
 @dataclass(eq=False, slots=True)
 class PlannedBatch:
@@ -103,7 +108,9 @@ def plan(candidates: Iterable[tuple[int, int, Needs]], places: Places) -> Plan:
             left[needs] += 1
             continue
         batch, rate = filling.get(needs), needs.kind.rate
-        if places.claims <= 0 or places.size <= 0 or (rate and places.starts.get(rate, 0) <= 0):
+        if ((places.claims <= 0 or places.size <= 0) and not places.has_reserve_for(needs)) or (
+            rate and places.starts.get(rate, 0) <= 0
+        ):
             batch = None
         elif not (
             batch and batch.seconds < batch.turn_ends and len(batch.ids) < batch.most and batch.size < BATCH_BYTES
@@ -196,14 +203,15 @@ class Demand(NamedTuple):
 
 def demand(plan: Plan, places: Places, start_up: float) -> Demand:
     """`places` is what the plan has left, and `start_up` how long a new worker takes to get ready."""
-    if places.workers or places.claims <= 0 or places.size <= 0:  # a lack of workers is not what they wait for
+    if places.workers:  # a lack of workers is not what they wait for
         return Demand(0, 0)
     rooms = {True: places.for_recurring, False: places.for_one_offs}
     usable, seconds = 0, 0.0
     counted: set[str] = set()
     for needs, count in plan.waiting.items():
         kind = needs.kind
-        if kind.shared and places.shared_worker is not None:
+        full = (places.claims <= 0 or places.size <= 0) and not places.has_reserve_for(needs)
+        if full or (kind.shared and places.shared_worker is not None):
             continue
         # One worker serves all that share an event loop, and a group's places serve all of its functions.
         key = "" if kind.shared else kind.group or needs.function

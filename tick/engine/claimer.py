@@ -1,10 +1,10 @@
 """Fills this tick's free places with due tasks: it reads candidates, plans batches, claims them and starts them."""
 
-import os
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from operator import attrgetter
 
 from tick.engine import batches
 from tick.engine.batches import Demand, Places, Plan, PlannedBatch
@@ -13,6 +13,7 @@ from tick.engine.held_claims import HeldClaims
 from tick.engine.host_share import HostShare
 from tick.engine.limits import Limits
 from tick.engine.suspects import Suspects
+from tick.engine.unclaimable import Unclaimable
 from tick.errors import Busy, Invalid, Refused
 from tick.model import Claim, Outcome, Owner, Spec, Status, Task, quick
 from tick.schedule import losses, slots
@@ -21,17 +22,16 @@ from tick.store import due
 from tick.store.due import Candidate
 from tick.store.lanes import RECURRING_LANES, Lane
 from tick.tasks.placement import is_for
-from tick.workers.messages import clock
+from tick.tasks.plan import replan
 
-MOST_HELD = 8000
+MOST_HELD = 7000
 MOST_BYTES = 12 * 1024 * 1024
-"""These bound the tick's memory, and how many tasks one crash can touch."""
+"""These bound the tick's memory, and how many tasks one crash can touch. Recurring tasks have a reserve beyond."""
 
 _LOOK_AHEAD = 256
 """Candidates that are read beyond those that are likely to be claimed, to judge how much work is waiting."""
 
 _MOST_ROUNDS = 30
-_AVOID_LOCKED_FOR = 5.0
 
 
 @dataclass
@@ -55,20 +55,17 @@ class Claimer:
         self.candidates = Candidates(held.context, self._timings)
         self._suspects = Suspects()
         self._batch_size = 0  # how many candidates the next batch is likely to take
-        self._fetch_limit: int | None = None  # set while a row that cannot be claimed is being searched for
-        self._locked: dict[int, float] = {}  # rows that made a claim wait, and until when they are avoided
-        self._yield_until = 0.0
+        self._unclaimable = Unclaimable(held.context.db, held.reporter)
 
     def fill(self, lanes: Sequence[int], now: datetime, epoch: datetime) -> Leftover:
         """`lanes` are those that may have due tasks, and `epoch` is the database's time at zero on `clock`."""
         while self._held.unfit:
             task = self._held.unfit.pop()
             self.candidates.pass_over(task.action, task.id)
-        if clock() < self._yield_until:
+        if self._host.is_yielding:
             return Leftover(blocked=True)
         self._timings.load()
-        self._locked = {id: until for id, until in self._locked.items() if clock() < until}
-        left, blocked = Leftover(blocked=bool(self._locked)), Blocked(ids=set(self._locked))
+        left, blocked = Leftover(), Blocked(ids=self._unclaimable.ids())
         for _ in range(_MOST_ROUNDS if lanes else 0):
             if not self._round(lanes, now, epoch, blocked, left):
                 return left
@@ -80,9 +77,8 @@ class Claimer:
         self._host.refresh(before_claim=True)
         places = self._places()
         takers = len(places.workers) + (places.shared_worker is not None)
-        limit = min(
-            self._fetch_limit or MOST_HELD, _LOOK_AHEAD + min(self._batch_size * takers, 2 * batches.MOST_IN_BATCH)
-        )
+        likely = min(self._batch_size * takers, 2 * batches.MOST_IN_BATCH)
+        limit = min(likely + _LOOK_AHEAD, self._unclaimable.fetch_limit or MOST_HELD)
         suspects, hold_one_offs = self._choose_suspects(lanes, now, blocked, left)
         ordinary = [lane for lane in lanes if lane in RECURRING_LANES or not (lane == Lane.SUSPECT or hold_one_offs)]
         offers, more = self.candidates.read(ordinary, now, blocked, limit)
@@ -153,77 +149,47 @@ class Claimer:
         return offers
 
     def _claim(self, plan: Plan, limits: Limits, now: datetime, epoch: datetime) -> dict[int, Task]:
-        """Returns the tasks that were won."""
+        """Claims and starts the planned batches, and returns the tasks that were won."""
         locks = limits.choose_locks(plan.batches)
         by_owner: dict[Owner, list[PlannedBatch]] = defaultdict(list)
-        for batch in limits.take_starts(plan.batches):
+        for batch in plan.batches:
             by_owner[self._held.leases.owner(batch.kind.lease)].append(batch)
         all_won: dict[int, Task] = {}
         for owner, planned in by_owner.items():
             acquired = self._held.acquire(owner, [locks[batch] for batch in planned if batch in locks])
             planned = [batch for batch in planned if batch not in locks or locks[batch] in acquired]
-            won = self._win(owner, planned, now) if planned else {}
-            all_won.update(won)
             unusable: list[Task] = []
-            for batch in planned:
-                claims = self._claims_of(owner, batch, [won[id] for id in batch.ids if id in won], now, unusable)
-                if claims:
+            for batch, won in self._win(owner, planned, limits, now).items() if planned else ():
+                all_won.update(zip(map(attrgetter("id"), won), won, strict=True))
+                if claims := self._claims_of(owner, batch, won, now, unusable):
                     self._held.start(batch, owner, claims, epoch, locks.get(batch))
             if unusable:  # only now may anything fail: each claim must first have been started or handed back
-                from tick.tasks.plan import replan
-
                 replan(self._context, unusable, now, self._reporter.problem)
         return all_won
 
-    def _win(self, owner: Owner, planned: Sequence[PlannedBatch], now: datetime) -> dict[int, Task]:
+    def _win(
+        self, owner: Owner, planned: Sequence[PlannedBatch], limits: Limits, now: datetime
+    ) -> dict[PlannedBatch, list[Task]]:
+        """The tasks that each batch has won and may start. If another tick has taken its place or rate, none."""
         ids = [id for batch in planned for id in batch.ids]
-        places = _places_of(planned, self._held.queued())
-        workload = self._host.unpublished(places)
-        if workload:
-            self._host.note_published(None)  # until the transaction is known to have committed
         try:
-            won = self._held.claim(owner, ids, now, workload=workload)
+            with self._host.publishing(planned) as workload:
+                by_id = {task.id: task for task in self._held.claim(owner, ids, now, workload=workload)}
         except (Busy, Refused) as error:
-            self._search_for_cause(ids, error)
-            return {}
-        if workload:
-            self._host.note_published(workload)
-        if self._fetch_limit:
-            self._fetch_limit += 1 + self._fetch_limit // 4 if self._fetch_limit < MOST_HELD else -self._fetch_limit
-        raced = True  # unless the check can be made
+            self._unclaimable.note_failure(ids, error)
+            raise Busy(str(error)) from error  # the loop tries again
+        self._unclaimable.note_success()
+        limited = (batch for batch in planned if batch.kind.group or batch.kind.rate)
+        self._unclaimable.note_missed(id for batch in limited for id in batch.ids if id not in by_id)
+        won = {batch: [by_id[id] for id in batch.ids if id in by_id] for batch in planned}
+        allowed: Collection[PlannedBatch] = ()
         try:
-            raced = bool(workload) and self._lost_race(planned, places)
+            if not (workload and self._host.lost_race(planned)):
+                allowed = limits.take_starts({batch: len(tasks) for batch, tasks in won.items()})
         finally:
-            for task in won if raced else ():
+            for task in (task for batch, tasks in won.items() if batch not in allowed for task in tasks):
                 self._held.hand_back(owner, task)
-        return {} if raced else {task.id: task for task in won}
-
-    def _lost_race(self, planned: Sequence[PlannedBatch], places: Counter[str]) -> bool:
-        """Whether another tick of this host has taken the same places meanwhile. Of two, one sees the other."""
-        before = self._host.others_places
-        self._host.refresh(before_claim=True)
-        others = self._host.others_places
-        if others <= before:
-            return False
-        taken = others + self._held.places() + places
-        grown = others - before
-        raced = any(grown[n.function] and taken[n.function] > n.concurrency for batch in planned for n in batch.needs)
-        if raced:
-            self._yield_until = clock() + 0.2 + os.urandom(1)[0] / 1000
-        return raced
-
-    def _search_for_cause(self, ids: Sequence[int], error: Busy | Refused) -> None:
-        """A row that is locked, or whose claim is refused, is found by claiming fewer at a time."""
-        db = self._context.db
-        if isinstance(error, Busy) and (db.can.row_locks or db.file or not db.can.transactions):
-            raise error  # no single row can be the cause there
-        self._fetch_limit = max(len(ids) // 2, 1)
-        if len(ids) == 1 and isinstance(error, Refused):
-            self.candidates.filter.skip_ids.add(ids[0])
-            self._reporter.problem(f"the task with the id {ids[0]} cannot be claimed: {error}")
-        elif len(ids) == 1:
-            self._locked[ids[0]] = clock() + _AVOID_LOCKED_FOR
-        raise Busy(str(error)) from error
+        return {batch: won[batch] for batch in allowed}
 
     def _claims_of(
         self, owner: Owner, batch: PlannedBatch, won: Sequence[Task], now: datetime, unusable: list[Task]
@@ -261,14 +227,3 @@ class Claimer:
         candidate = Candidate(task.id, task.action, task.options, task.limit_group, 0)
         offers = self.candidates.offers([candidate], recurring=not task.one_off, alone=losses.runs_alone(task.losses))
         return bool(offers) and offers[0][2] in batch.needs
-
-
-def _places_of(planned: Sequence[PlannedBatch], queued: Counter[str]) -> Counter[str]:
-    """By function: the places that these batches add to those in use."""
-    places: Counter[str] = Counter()
-    for batch in planned:
-        if (function := batch.kind.shared) and not batch.kind.group:
-            places[function] += max(min(len(batch.ids), batch.width - queued[function] - places[function]), 0)
-        else:
-            places.update(batch.functions)
-    return places

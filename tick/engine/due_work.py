@@ -10,6 +10,7 @@ from tick.engine.leftovers import note_leftovers
 from tick.engine.scaling import Scaling
 from tick.engine.staying import Stay, Staying
 from tick.engine.suppliers import Suppliers
+from tick.engine.surveys import Surveys
 from tick.store import due, idle_check
 from tick.store.idle_check import Survey
 from tick.tasks import reconcile
@@ -18,8 +19,6 @@ from tick.workers.messages import clock
 
 _LOOK_EVERY = 1.0
 _POLL_EVERY = 0.1  # for new work, a worker or a place
-_SURVEY_IN_BACKLOG = 0.15
-_SURVEY_WHILE_POLLING = 0.5
 _STILL_BEHIND = 150.0
 _FULL_AFTER = 5.0
 
@@ -36,9 +35,8 @@ class DueWork:
         self._scaling = Scaling(held, self._host)
         self._suppliers = Suppliers(held.context, checked_in.suppliers, host.trigger, held.pool, held.reporter)
         self._left = Leftover()
-        self._survey: Survey | None = None
-        self._epoch = staying.began  # the database's time at zero on `clock`
-        self._surveyed = self._looked = self._recovered = self._released = 0.0
+        self._surveys = Surveys(held.context.db)
+        self._looked = self._recovered = self._released = 0.0
         self._look_at: float | None = 0.0  # None while there is nothing to claim or to stay for
         self._changes_seen = self._recurring_seen = -1
         self._prepared = self._had_turn = self._stopped = False
@@ -54,8 +52,8 @@ class DueWork:
     def claim(self) -> None:
         """Claims what is due, if it is time to look."""
         if self._suppliers.unfinished and self._suppliers.advance(self._scaling.room(recurring=True)):
-            self._prepared, self._survey, self._look_at = False, None, 0.0
-            self._changes_seen = -1
+            self._surveys.forget()
+            self._prepared, self._look_at, self._changes_seen = False, 0.0, -1
         if self._stopped or self._is_over():
             if not self._suppliers.unfinished:
                 self.stop()
@@ -107,23 +105,18 @@ class DueWork:
             return staying.stay == Stay.FOR_NEW_WORK or elapsed >= staying.budget
         return elapsed >= staying.longest
 
-    def _now(self) -> datetime:
-        """The database's time, or a moment before it."""
-        db = self._context.db
-        return db.clock() if db.clock else self._epoch + timedelta(seconds=clock())
-
     def _look(self) -> float | None:
         """Returns when to look again, or None if nothing is worth staying for."""
-        survey, fresh = self._current_survey()
-        changed = fresh and self._recover(survey)
-        if not survey.paused and self._prepare(survey):
-            changed = True
+        in_backlog, polling = bool(self._left.claimed) and self.in_backlog, self._staying.stay == Stay.FOR_NEW_WORK
+        recent = self._surveys.recent(in_backlog=in_backlog, polling=polling)
+        survey = recent or self._take_survey()
+        changed = not recent and self._recover(survey)
+        changed |= not survey.paused and self._prepare(survey)
         if changed:
-            self._survey = None
-            survey, _ = self._current_survey()
-        now = self._now()
+            survey = self._take_survey()
+        now = self._surveys.now()
         lanes = survey.lanes_due_by(now)
-        polling = not (fresh or changed or self.in_backlog)
+        polling = bool(recent) and not (changed or self.in_backlog)
         if survey.paused or (polling and lanes and not idle_check.any_unclaimed(self._context.db, lanes, now)):
             lanes = []
         self._left = self._claimer.fill(lanes, now, now - timedelta(seconds=clock()))
@@ -134,20 +127,11 @@ class DueWork:
             return 0.0
         return self._next_look(survey, now)
 
-    def _current_survey(self) -> tuple[Survey, bool]:
-        """The survey, and whether it is a new one. Under `stay`, an idle tick reads only the lanes in between."""
-        db, age = self._context.db, clock() - self._surveyed
-        if self._survey and not db.clock:
-            if self._left.claimed and self.in_backlog and age < _SURVEY_IN_BACKLOG:
-                return self._survey, False
-            if self._staying.stay == Stay.FOR_NEW_WORK and age < _SURVEY_WHILE_POLLING:
-                self._survey = self._survey._replace(lanes=idle_check.heads(db))
-                return self._survey, False
-        self._survey, self._surveyed = idle_check.survey(db, self._claimer.candidates.draining), clock()
-        self._epoch = self._survey.now - timedelta(seconds=self._surveyed)
-        self._reporter.report.paused = self._survey.paused
+    def _take_survey(self) -> Survey:
+        survey = self._surveys.take(self._claimer.candidates.draining)
+        self._reporter.report.paused = survey.paused
         self._host.refresh()
-        return self._survey, True
+        return survey
 
     def _recover(self, survey: Survey) -> bool:
         """True if that may have made tasks due."""
@@ -182,7 +166,7 @@ class DueWork:
             self._held.leases.owner()  # so that an older tick learns that it need not stay too
             waits.append(_POLL_EVERY if left.claimed or self._held.running else 2.5 * _POLL_EVERY)
         if left.next_start and (stay or self._held.running) and left.next_start <= staying.until:
-            waits.append(max((left.next_start - self._now()).total_seconds(), 0.01))
+            waits.append(max((left.next_start - self._surveys.now()).total_seconds(), 0.01))
         if not (survey.paused or stay == Stay.FOR_NEW_WORK or (left.claimed and waits)):
             waits += self._wait_for_slot(survey, now, stay)
         return clock() + min([*waits, _LOOK_EVERY]) if waits else None
@@ -200,7 +184,7 @@ class DueWork:
         takeover = self._takeover_at if self._takeover_at and self._takeover_at <= horizon else None
         waits = [(time - now).total_seconds() for time in (slot, takeover) if time]
         # What is already due is in another tick's hands: that one may stop claiming before the next slot.
-        return [max(wait - (self._now() - now).total_seconds(), 0) if wait > 0 else 0.2 for wait in waits]
+        return [max(wait - (self._surveys.now() - now).total_seconds(), 0) if wait > 0 else 0.2 for wait in waits]
 
     def _watch_for_full_host(self) -> None:
         left = self._left

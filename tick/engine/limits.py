@@ -1,7 +1,7 @@
 """The limits that hold across hosts: a group's places, and rates. Both are read before a plan and taken after it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime, timedelta
 
 from tick.engine.batches import Needs, Places, PlannedBatch
@@ -52,12 +52,12 @@ class Limits:
                 locks[batch] = group_lock(group, number)
         return locks
 
-    def take_starts(self, batches: Sequence[PlannedBatch]) -> list[PlannedBatch]:
-        """Counts the batches against their rates, and returns those that another tick has not got ahead of."""
+    def take_starts(self, batches: Mapping[PlannedBatch, int]) -> list[PlannedBatch]:
+        """Counts the starts of the batches against their rates. Leaves out those that another tick got ahead of."""
         counts: Counter[str] = Counter()
-        for batch in batches:
-            if batch.kind.rate:
-                counts[batch.kind.rate] += len(batch.ids)
+        for batch, count in batches.items():
+            if batch.kind.rate and count:
+                counts[batch.kind.rate] += count
         moves = {}
         for name, count in counts.items():
             old, spacing = self._next_starts[name], self._spacings[name]
