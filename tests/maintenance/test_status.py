@@ -7,7 +7,7 @@ import pytest
 from tests.maintenance.tables import insert, insert_failed, insert_tasks, rows_read
 from tick import Tick
 from tick.maintenance import health
-from tick.store import problems, tables
+from tick.store import plain_tasks, problems, tables
 
 SQLITE = pytest.mark.databases("sqlite")
 
@@ -71,6 +71,20 @@ def test_work_that_waits_for_a_flowing_rate_is_not_overdue_but_what_is_behind_it
     pass_time(sim, database, "20m")
     stopped = "mail and 29 more of job are overdue by up to 40m: it waits for its turn at the rate of 1/m"
     assert ("problem", "overdue", stopped) in said(app)
+
+
+def test_a_backlog_is_reported_though_its_first_task_ends_meanwhile(app, sim, database, monkeypatch):
+    insert_tasks(database, 3, name="mail", next_run_at=sim.now)
+    pass_time(sim, database, "20m")
+    having = plain_tasks.having
+
+    def after_the_first_has_run(tx, column, values, *rest, **named):
+        if values:
+            database.sql("DELETE FROM tick_task WHERE name = 'mail'")
+        return having(tx, column, values, *rest, **named)
+
+    monkeypatch.setattr(plain_tasks, "having", after_the_first_has_run)
+    assert [kind for _, kind, _ in said(app)] == ["overdue"]
 
 
 def test_a_claim_that_nobody_recovers_is_a_problem(app, sim, database):

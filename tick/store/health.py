@@ -81,9 +81,15 @@ def backlogs(tx: Tx, due_by: datetime, most_named: int, actions: Collection[str]
     values, alike = (due_by, *(actions or ())), "action, limit_group, hosts, run_as"
     if len(tx.sql(f"SELECT 1 {due} AND {_RECURRING} LIMIT {most_named + 1:d}", *values)) <= most_named:
         alike += f", CASE WHEN {_RECURRING} THEN id END"
-    groups = tx.sql(f"SELECT COUNT(*), MIN(next_run_at), MIN(id) {due} GROUP BY {alike} ORDER BY 2, 3", *values)
-    examples = _by_id(tx, [id for _, _, id in groups])
-    return [Backlog(size, tx.time(since), examples[id]) for size, since, id in groups if id in examples]
+    counts = "COUNT(*), MIN(next_run_at), MIN(id), MAX(id)"
+    groups = tx.sql(f"SELECT {counts} {due} GROUP BY {alike} ORDER BY 2, 3", *values)
+    # The first of a backlog that is moving may have run and gone by now. Then its last is the example.
+    examples = _by_id(tx, list({id for _, _, *ids in groups for id in ids}))
+    return [
+        Backlog(size, tx.time(since), example)
+        for size, since, first, last in groups
+        if (example := examples.get(first) or examples.get(last))
+    ]
 
 
 @plain_reading
