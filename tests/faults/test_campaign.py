@@ -91,7 +91,7 @@ def forgeries(found):
     yield "too_fast", replace(found, executions=[replace(e, began=slow.began) for e in found.executions])
 
     load, statuses = found.watched.loads[0], found.watched.statuses
-    late = replace(slow, began=found.watched.ended + timedelta(minutes=1), first=10**9, last=10**9)
+    late = replace(slow, began=found.due_by + timedelta(hours=1), first=10**9, last=10**9)
     yield "unrun", with_executions(late)
     yield "overloaded", watching(loads=[load._replace(workers=11, at=at) for at in (load.at, late.began)])
     yield "overloaded", watching(loads=[load._replace(connections=6)])

@@ -77,7 +77,8 @@ def test_a_tick_that_is_held_up_before_its_lock_does_not_repeat_the_slot(databas
         assert arrived.wait(120)
         stage.tick(1).wait(120)
         proceed.set()
-        assert bool(stage.broken_rules(first)) == bool(cut)
+        rules = stage.broken_rules(first)
+        assert "early" in rules if cut else not rules
         assert len(stage.executions()) == (2 if cut else 1)
 
 

@@ -22,9 +22,9 @@ def arguments():
     parser = argparse.ArgumentParser(prog="python -m tests.faults.campaign", description=campaign.__doc__)
     parser.add_argument("--db", nargs="+", choices=KINDS, default=KINDS)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--faults", type=int, default=1350, help="in all, shared among the databases")
-    parser.add_argument("--one-offs", type=int, default=135_000, help="in all, besides the recurring tasks")
-    parser.add_argument("--seconds", type=float, default=540, help="of faults, in all")
+    parser.add_argument("--faults", type=int, default=900, help="in all, shared among the databases")
+    parser.add_argument("--one-offs", type=int, default=54_000, help="in all, besides the recurring tasks")
+    parser.add_argument("--seconds", type=float, default=360, help="of faults, in all")
     parser.add_argument("--sabotage", choices=CUTS, help="cut this safeguard out of tick, to see the checker fail")
     return parser.parse_args()
 

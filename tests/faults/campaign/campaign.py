@@ -72,7 +72,6 @@ def _run(fleet, owed, plan):
         due_by = max(datetime.now(UTC), *filter(None, (row.next_run_at for row in owed.values() if not row.cron)))
         with contextlib.suppress(AssertionError):  # the checker says what did not settle
             wait_for(lambda: _caught_up(engine, due_by), plan.settle_within)
-        watched = Watched(began, datetime.now(UTC), fleet.outages, watch.loads, watch.statuses)
         fleet.retire()
         with contextlib.suppress(AssertionError):
             wait_for(lambda: _recovered(engine, fleet), 60)
@@ -80,6 +79,7 @@ def _run(fleet, owed, plan):
         watch.look_at_status()
     owed |= {row.task: fleet.enqueued[row.task] for row in evidence.rows(engine, databases.order)}
     found = evidence.gather(engine, folder, JOBS, owed, due_by)
+    watched = Watched(began, fleet.outages, watch.loads, watch.statuses)
     found = replace(found, entries=evidence.rows(engine, databases.entry), watched=watched)
     return Result(landed, found, check(found) + [Violation("crash", crash) for crash in fleet.crashes()])
 

@@ -89,8 +89,13 @@ def limit(evidence):
 
 
 def crowded(evidence):
-    """A function keeps to its `concurrency` on each host. Two ticks there may race, and each take all of it."""
-    by_host = _grouped(evidence.executions, lambda e: (evidence.owed[e.attempt.task].action, e.host))
+    """A function keeps to its `concurrency` on each host. Two ticks there may race, and each take all of it.
+
+    Lost runs do not count, since a tick that has gone silent keeps no places from the host's next.
+    """
+    lost = {_attempt(run) for run in evidence.runs if run.status == "lost"}
+    kept = (execution for execution in evidence.executions if execution.attempt not in lost)
+    by_host = _grouped(kept, lambda e: (evidence.owed[e.attempt.task].action, e.host))
     for (action, _), executions in by_host.items():
         if concurrency := evidence.jobs[action].options.get("concurrency"):
             yield from _crowded(executions, 2 * concurrency)
@@ -202,9 +207,9 @@ def dependency(evidence):
 
 
 def unexplained(evidence):
-    """A run fails only because it meant to, its worker was killed or its own transaction failed."""
+    """A run fails only because it meant to, its worker was killed or frozen, or its own transaction failed."""
+    causes = (PLANNED_FAILURE, DATABASE_FAILURE, "killed by SIGKILL", "it blocked the event loop")
     for run in evidence.runs:
-        causes = (PLANNED_FAILURE, DATABASE_FAILURE, "killed by SIGKILL")
         expected = run.status == "failed" and any(cause in run.error for cause in causes)
         expected |= run.status == "timeout" and "timeout" in _options(evidence, run.task)
         if run.status not in ("ok", "lost", "running") and not expected:

@@ -50,7 +50,7 @@ class Database:
 
 
 def of(kind, url, server):
-    engine = plain_engine(url, poolclass=sa.NullPool)
+    engine = plain_engine(url, poolclass=sa.NullPool, pool_reset_on_return=None)
     if kind == "galera":  # otherwise a read may miss what another node has committed
         sa.event.listen(engine, "connect", lambda raw, _: raw.query("SET wsrep_sync_wait = 7"))
     metadata.create_all(engine)

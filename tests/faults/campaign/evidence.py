@@ -51,7 +51,6 @@ class StatusSample(NamedTuple):
 
 class Watched(NamedTuple):
     began: datetime
-    ended: datetime
     outages: list  # from when until when no host could use the database
     loads: list
     statuses: list

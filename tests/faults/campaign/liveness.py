@@ -29,7 +29,7 @@ def unrun(evidence):
             continue
         losses = [run.started_at for run in evidence.runs if run.task == name and run.status == "lost"]
         times = sorted(starts[name])
-        for start, end in pairwise([*times, watched.ended] if times[-1] < evidence.due_by else times):
+        for start, end in pairwise([*times, evidence.due_by]):
             excused = sum(max((min(end, b) - max(start, a)).total_seconds(), 0) for a, b in watched.outages)
             # History dates a lost run by its claim, which comes a little before its start.
             excused += _FOR_EACH_LOSS * sum((start - at).total_seconds() < 2 and at < end for at in losses)
