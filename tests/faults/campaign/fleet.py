@@ -97,7 +97,7 @@ class Fleet(contextlib.ExitStack):
         own = self._settings | {"HOST": host.name, "DATABASE_URL": host.url}
         env = {name: value for name, value in os.environ.items() if not name.startswith("TICK_")}
         env |= {f"TICK_{name}": str(value) for name, value in own.items()}
-        env |= {"CAMPAIGN_URL": host.url, "CAMPAIGN_PERIOD": str(PERIOD)}
+        env |= {"CAMPAIGN_URL": host.url, "CAMPAIGN_PERIOD": str(PERIOD), "CAMPAIGN_PID": str(os.getpid())}
         extra, host.next_tick = host.next_tick, {}
         path = [*self._path, Path(__file__).with_name("wrong_clock")] if "FAKETIME" in extra else self._path
         process = subprocess.Popen(
