@@ -260,7 +260,9 @@ def test_a_task_that_kills_its_tick_is_given_up_and_takes_no_other_with_it(site,
         return site.task("killer")["hold"] == "given_up" and statuses(site).count("ok") == 2
 
     tick_until(site, expire)
-    assert statuses(site, "killer") == ["lost"] * 5  # twice in company, then three times alone
+    # Its first loss is free and its second may be in company. Three losses alone are the limit.
+    assert statuses(site, "killer") in (["lost"] * 4, ["lost"] * 5)
+    assert site.task("killer")["losses"] == 3
     assert all(statuses(site, run["task"]).count("lost") <= 2 for run in site.runs() if run["task"] != "killer")
     site.tick("run")
     assert "killer was given up" in site.tick("status", check=1).stdout

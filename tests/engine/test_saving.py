@@ -9,6 +9,7 @@ import pytest
 import sqlalchemy as sa
 
 from tests.support.site import wait_for
+from tests.support.triggers import refuse
 
 GATED = """
 @app.task()
@@ -19,20 +20,6 @@ def job(gated=False, say=None):
         time.sleep(0.02)
     note(f"end {current().task}")
 """
-
-
-def refuse(database, event, table, condition):
-    """Has the database refuse such a write, always."""
-    head = f"CREATE TRIGGER on_{event} BEFORE {event} ON {table} FOR EACH ROW"
-    if database.kind == "sqlite":
-        database.sql(f"{head} WHEN {condition} BEGIN SELECT RAISE(ABORT, 'not here'); END")
-    elif database.kind == "postgresql":
-        database.sql(
-            "CREATE OR REPLACE FUNCTION refuse() RETURNS trigger AS 'BEGIN RAISE ''not here''; END' LANGUAGE plpgsql"
-        )
-        database.sql(f"{head} WHEN ({condition}) EXECUTE FUNCTION refuse()")
-    else:
-        database.sql(f"{head} IF {condition} THEN SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'not here'; END IF")
 
 
 @pytest.mark.parametrize(
@@ -51,7 +38,7 @@ def test_what_the_database_refuses_is_saved_with_less_or_set_aside_and_holds_up_
     app.enqueue("job", {"say": "secret"}, name="odd")
     app.enqueue_many("job", [{}] * 10)
     for each in event.split():
-        refuse(site.database, each, table, condition)
+        refuse(site.database.engine, each, table, condition)
     stderr = site.tick("run", check=1).stderr
     assert told in stderr and "not here" in stderr and "Traceback" not in stderr
     site.tick("run")
@@ -68,7 +55,7 @@ def test_a_row_whose_claim_is_refused_or_that_is_too_large_holds_up_nothing(site
     app.enqueue("job", name="huge")
     app.enqueue_many("job", [{}] * 10)
     site.database.sql("UPDATE tick_task SET params = :text WHERE name = 'huge'", text=json.dumps({"say": "x" * 10**7}))
-    refuse(site.database, "UPDATE", "tick_task", "NEW.name = 'odd'")
+    refuse(site.database.engine, "UPDATE", "tick_task", "NEW.name = 'odd'")
     stderr = site.tick("run", check=1).stderr
     assert "cannot be claimed" in stderr and "over the limit of 1 MB" in stderr
     assert len(site.runs()) == 20 and site.task("huge")["hold"] == "invalid"

@@ -123,9 +123,13 @@ def test_a_tick_may_die_before_any_statement_of_claiming_and_finishing(database,
 )
 def test_a_recoverer_may_die_before_any_statement_too(database, tmp_path, name, counted, fatal, story):
     trial = Trial(database, tmp_path, name)
-    for second in itertools.count(1):
+
+    def die():  # on a busy machine a run can end before history shows it, and then there is nothing to update
         trial.begin()
-        assert trial.tick(fatal, counted)
+        return trial.tick(fatal, counted)
+
+    for second in itertools.count(1):
+        wait_for(die, 60)
         trial.let_time_pass()
         # Once it looks for strays its recovery is over, and what follows is an ordinary claim.
         assert trial.tick(second, host="birch")
