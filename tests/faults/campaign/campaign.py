@@ -1,7 +1,7 @@
 """One campaign on one database: set the work, inject the faults, let things settle, and check."""
 
 import contextlib
-import os
+import sys
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -50,8 +50,8 @@ class Result:
 
 
 def run(kind, folder, plan):
-    if not hasattr(os, "pidfd_open"):
-        raise Missing("the campaign needs Linux, and a Python that was built with os.pidfd_open")
+    if sys.platform != "linux":
+        raise Missing("the campaign needs Linux")
     if kind != "sqlite":
         wrong_clock(0)  # if it is missing, say so before anything starts
     with databases.own(kind, folder) as database:

@@ -1,12 +1,12 @@
 """The faults. Each does its harm, undoes what can be undone, and says whether it found anything to hit."""
 
 import contextlib
-import os
 import signal
 import threading
 import time
 from datetime import UTC, datetime
 
+import psutil
 import sqlalchemy as sa
 
 from tests.faults.campaign import databases, evidence
@@ -39,18 +39,18 @@ def _worker(fleet, random):
 
 
 def _signal(pid, number, undo_after=None):
-    """By descriptor, so that a later signal cannot reach another process that has been given the same id."""
+    """Through psutil, which sends nothing to another process that has since been given the same id."""
     if pid is None:
         return False
     try:
-        handle = os.pidfd_open(pid)
-    except ProcessLookupError:
+        process = psutil.Process(pid)
+    except psutil.NoSuchProcess:
         return False
-    with contextlib.suppress(ProcessLookupError), open(handle, "rb", buffering=0):
-        signal.pidfd_send_signal(handle, number)
+    with contextlib.suppress(psutil.NoSuchProcess):
+        process.send_signal(number)
         if undo_after:
             time.sleep(undo_after)
-            signal.pidfd_send_signal(handle, signal.SIGCONT)
+            process.resume()
     return True
 
 
