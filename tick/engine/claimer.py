@@ -24,7 +24,7 @@ from tick.store.lanes import RECURRING_LANES, Lane
 from tick.tasks.placement import is_for
 from tick.tasks.plan import replan
 
-MOST_HELD = 7000
+MOST_HELD = 10_000
 MOST_BYTES = 12 * 1024 * 1024
 """These bound the tick's memory, and how many tasks one crash can touch. Recurring tasks have a reserve beyond."""
 
