@@ -95,6 +95,22 @@ def test_concurrency_holds_across_the_ticks_of_a_host(site, app, is_async):
     assert len(site.ledger()) == 60 and most_at_once(site.ledger()) == 3
 
 
+@pytest.mark.databases("sqlite")
+def test_a_tick_that_was_alone_a_moment_ago_sees_the_places_that_another_has_taken(site, app):
+    # Another tick takes the only place just as this one claims.
+    site.write_app(timed("concurrency=1", 0, is_async=False))
+    app.enqueue("job")
+    site.database.sql("""
+        CREATE TRIGGER rival AFTER UPDATE OF token ON tick_task WHEN NEW.token IS NOT NULL BEGIN
+            INSERT OR IGNORE INTO tick_lease (token, host, started_by, seconds, expires_at, workload)
+            SELECT 'rival', host, started_by, seconds, expires_at, json_set(workload, '$[0]', 'rival', '$[2]', 0)
+            FROM tick_lease WHERE token = NEW.token;
+        END
+    """)
+    site.tick("run", "--once")
+    assert site.database.sql("SELECT token FROM tick_lease") == [("rival",)] and site.runs() == []
+
+
 @pytest.mark.parametrize("is_async", [False, True])
 def test_a_group_is_limited_across_hosts(site, app, is_async):
     site.write_app(timed("group='g', limit=2, concurrency=8", 0.05, is_async=is_async))

@@ -30,8 +30,11 @@ class HostShare:
 
     def refresh(self, *, before_claim: bool = False) -> None:
         if clock() - self._read_at >= _READ_EVERY or (before_claim and self._others):
-            self._others = workloads.of_others(self._context.db, self._context.settings.host, self._held.leases.tick)
-            self._read_at = clock()
+            self._read()
+
+    def _read(self) -> None:
+        self._others = workloads.of_others(self._context.db, self._context.settings.host, self._held.leases.tick)
+        self._read_at = clock()
 
     @property
     def others_workers(self) -> int:
@@ -68,7 +71,7 @@ class HostShare:
     def lost_race(self, planned: Sequence[PlannedBatch]) -> bool:
         """Whether another tick has taken the places that were just published. Of two such ticks, one sees the other."""
         before = self.others_places
-        self.refresh(before_claim=True)
+        self._read()  # also if this tick was alone a moment ago
         if not (grown := self.others_places - before):
             return False
         taken = self.others_places + self._held.places() + self._places_of(planned)
