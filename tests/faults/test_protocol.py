@@ -116,7 +116,7 @@ def test_a_tick_may_die_before_any_statement_of_claiming_and_finishing(database,
     [
         pytest.param("one_off", "INSERT INTO tick_run", 1, ["lost", "ok"], id="unrecorded"),
         pytest.param("at_most_once", "INSERT INTO tick_run", 1, ["lost"], id="unrecorded at most once"),
-        pytest.param("limited_and_shown_running", "UPDATE tick_run", 1, ["lost", "ok"], id="shown running"),
+        pytest.param("limited_and_shown_running", "STRAIGHT_JOIN tick_run", 1, ["lost", "ok"], id="shown running"),
         pytest.param("one_off", "DELETE FROM tick_task", 1, ["ok"], id="recorded but not removed"),
         pytest.param("recurring", "STRAIGHT_JOIN tick_task", 1, ["ok"], id="recorded but not rescheduled"),
     ],
