@@ -326,5 +326,3 @@ class HeldClaims:
         self.pool.close()
         self.leases.release(in_doubt=bool(failed) or self._in_doubt)
         self.context.db.pool.share_one_connection(False)
-
-    # fmt: on
