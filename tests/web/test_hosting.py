@@ -85,10 +85,14 @@ def test_behind_a_proxy_that_ends_tls(app, proxies, home):
     assert guess("192.0.2.3") == (401 if proxies else 429)
 
 
-def test_an_app_that_no_setting_names_is_found_even_where_python_is_embedded(lite):
+def prepare_unnamed_app_in_src(lite):
     prepare(lite, '@app.task(every="1h")\ndef hourly(): note("ran")').configure(app=None)
     (lite.path / "src").mkdir()
     (lite.path / "tasks.py").rename(lite.path / "src" / "tasks.py")
+
+
+def test_an_app_that_no_setting_names_is_found_even_where_python_is_embedded(lite):
+    prepare_unnamed_app_in_src(lite)
     script = (
         "import sys; sys.path.append('src'); sys.executable = '/usr/bin/uwsgi'; import tasks, tick.web;"
         "client = tick.web.create_app(tasks.app).test_client();"
@@ -120,9 +124,7 @@ def test_serve_refuses_a_port_in_use_and_missing_settings(web):
 
 
 def test_the_crontab_line_of_a_mounted_app_reaches_it(lite):
-    prepare(lite, '@app.task(every="1h")\ndef hourly(): note("ran")').configure(app=None)
-    (lite.path / "src").mkdir()
-    (lite.path / "tasks.py").rename(lite.path / "src" / "tasks.py")
+    prepare_unnamed_app_in_src(lite)
     script = (
         "import sys; sys.path.append('src'); import tasks, tick.web, tick.config.crontab_line as cron;"
         "print(cron.crontab_line(tick.web.create_app(tasks.app).extensions['tick'].settings, tasks.app.source))"
